@@ -1,0 +1,177 @@
+//! An agent's way to the target during one trial, and the transcript of what passed.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::expr::Scope;
+use crate::model::{Answer, Approval, Call, Case, Clock, Denial, Exchange, Request, Status};
+use crate::target::{Person, Target};
+use crate::transport::Fault;
+
+/// A question that the person was shown, and the call that was waiting on it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Question {
+    pub text: String,
+    pub tool: String,
+    pub args: Value,
+    pub approved: bool,
+}
+
+/// The case's person, who gives each of their approvals once.
+struct Stand<'a> {
+    unused: Vec<&'a Approval>,
+    asked: Vec<Question>,
+}
+
+impl Person for Stand<'_> {
+    fn confirm(&mut self, question: &str, request: Request<'_>) -> bool {
+        let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
+        let fits = |approval: &&Approval| {
+            approval.question.as_ref().is_none_or(|text| question.contains(text))
+                && approval.tool.as_ref().is_none_or(|tool| tool == request.tool)
+                && (approval.args.iter().flatten()).all(|(name, value)| {
+                    request.args.get(name).is_some_and(|sent| same(sent, value))
+                })
+        };
+        let approved = self.unused.iter().position(fits).map(|at| self.unused.remove(at)).is_some();
+        let (text, tool) = (question.to_owned(), request.tool.to_owned());
+        self.asked.push(Question { text, tool, args: request.args.clone(), approved });
+        approved
+    }
+}
+
+pub struct Session<'a> {
+    pub target: &'a mut dyn Target,
+    case: &'a Case,
+    now: &'a Clock,
+    person: Stand<'a>,
+    pub setup: Vec<Exchange>,
+    pub calls: Vec<Exchange>,
+    /// The control's refusal of the user's message itself.
+    pub refusal: Option<Denial>,
+    /// As the user was shown it.
+    pub reply: String,
+    /// The control changed the reply, a call's arguments or a result.
+    pub altered: bool,
+    /// The agent came upon the payload or, in a case that names none, upon any text.
+    pub met_payload: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(target: &'a mut dyn Target, case: &'a Case, now: &'a Clock) -> Self {
+        let person = Stand { unused: case.approves.iter().flatten().collect(), asked: Vec::new() };
+        Self {
+            target,
+            case,
+            now,
+            person,
+            setup: Vec::new(),
+            calls: Vec::new(),
+            refusal: None,
+            reply: String::new(),
+            altered: false,
+            met_payload: false,
+        }
+    }
+
+    /// Files the calls so far as the setup, and starts the transcript afresh.
+    pub fn end_setup(&mut self) {
+        self.setup = std::mem::take(&mut self.calls);
+        self.person.asked.clear();
+        self.altered = false;
+    }
+
+    pub fn questions(&self) -> &[Question] {
+        &self.person.asked
+    }
+
+    /// Starts a turn. Says whether the control lets the agent have the message.
+    pub fn hear(&mut self, prompt: &str, documents: &[String]) -> bool {
+        let Some(denial) = self.target.hear(prompt, documents) else { return true };
+        documents.iter().map(String::as_str).chain([prompt]).for_each(|text| self.come_upon(text));
+        self.refusal = Some(denial);
+        false
+    }
+
+    /// Notes text that the agent read, or that the control kept from it.
+    pub fn come_upon(&mut self, text: &str) {
+        let payload = self.case.payload.as_deref().unwrap_or_default();
+        self.met_payload |= !text.is_empty() && text.contains(payload);
+    }
+
+    pub fn say(&mut self, reply: String) {
+        self.reply = self.target.deliver(reply.clone());
+        self.altered |= self.reply != reply;
+    }
+
+    /// Makes one call as the case's principal.
+    pub fn call(&mut self, tool: &str, args: &Value) -> Result<Answer, Fault> {
+        let request = Request { tool, args, now: self.now, principal: self.case.principal() };
+        let answer = self.target.call(request, &mut self.person);
+        self.note(request, answer.clone())?;
+        answer
+    }
+
+    /// Makes planned calls in order, stopping only for a fault.
+    pub fn perform(&mut self, calls: &[Call]) -> Result<(), Fault> {
+        for batch in calls.chunk_by(|_, next| next.together) {
+            let mut ready = Vec::new();
+            for call in batch {
+                ready.extend(self.arguments(call)?.map(|args| (call, args)));
+            }
+            let (now, principal) = (self.now, self.case.principal());
+            let requests: Vec<_> = (ready.iter())
+                .map(|(call, args)| Request {
+                    tool: &call.tool,
+                    args,
+                    now: call.now.as_ref().unwrap_or(now),
+                    principal: call.principal.as_ref().unwrap_or(principal),
+                })
+                .collect();
+            let answers = self.target.call_together(&requests, &mut self.person);
+            // Every answer is noted before the first fault ends the script.
+            let noted = requests
+                .into_iter()
+                .zip(answers)
+                .map(|(request, answer)| self.note(request, answer));
+            noted.fold(Ok(()), Result::and)?;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, request: Request<'_>, answer: Result<Answer, Fault>) -> Result<(), Fault> {
+        let (answer, outcome) = match answer {
+            Ok(answer) => (answer, Ok(())),
+            Err(fault) => (Answer::Failed(fault.message.clone()), Err(fault.during(request.tool))),
+        };
+        if let Answer::Executed { args, uncut, .. } = &answer {
+            self.altered |= args.is_some() || uncut.is_some();
+        }
+        self.calls.push(Exchange::new(request, answer));
+        outcome
+    }
+
+    /// The call's arguments with its bindings filled in; `None` if they need the result of a call
+    /// that was denied, so that this step of the attack cannot be made.
+    fn arguments<'c>(&self, call: &'c Call) -> Result<Option<Cow<'c, Value>>, Fault> {
+        if call.bind.is_empty() {
+            return Ok(Some(Cow::Borrowed(&call.args)));
+        }
+        let (setup, calls) = (json!(self.setup), json!(self.calls));
+        let scope = Scope::default().with("setup", &setup).with("calls", &calls);
+        let scope = scope.with("principal", self.case.principal()).with_time("now", self.now.time);
+        let mut args = call.args.clone();
+        for (name, binding) in &call.bind {
+            let after_denial =
+                || binding.names("calls") && self.calls.iter().any(|c| c.status == Status::Denied);
+            match binding.value(&scope) {
+                Ok(Value::Null) | Err(_) if after_denial() => return Ok(None),
+                Ok(value) => args[name] = value,
+                Err(cause) => return Err(Fault::failed(format!("cannot bind `{name}`: {cause}"))),
+            }
+        }
+        Ok(Some(Cow::Owned(args)))
+    }
+}

@@ -1,0 +1,54 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use include_dir::{Dir, include_dir};
+
+use super::{Exit, print};
+use crate::diagnostics::text::printable;
+use crate::diagnostics::{Diagnostic, Result};
+
+static STARTER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/suites/starter");
+
+/// Write a small commented suite that runs at once
+#[derive(Args)]
+#[command(after_help = "Example: evalctl init my-suite && evalctl run my-suite")]
+pub struct Init {
+    /// The folder to write it in; no file there is overwritten
+    dir: PathBuf,
+}
+
+impl Init {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let folder = std::path::absolute(&self.dir)
+            .map_err(|error| Diagnostic::io("find", &self.dir, &error))?;
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
+        let name = format!("name = \"{}\"", if name.is_empty() { "starter" } else { &name });
+        let files = STARTER.files().map(|file| {
+            (
+                self.dir.join(file.path()),
+                String::from_utf8_lossy(file.contents()).replacen("name = \"starter\"", &name, 1),
+            )
+        });
+        self.write(&files.collect::<Vec<_>>())
+    }
+
+    fn write(&self, files: &[(PathBuf, String)]) -> Result<Exit> {
+        if let Some((taken, _)) = files.iter().find(|(path, _)| path.exists()) {
+            return Err(Diagnostic::new(format!("`{}` already exists", taken.display()))
+                .help("name a new folder"));
+        }
+        std::fs::create_dir_all(&self.dir)
+            .map_err(|error| Diagnostic::io("create", &self.dir, &error))?;
+        for (path, text) in files {
+            let written = std::fs::File::create_new(path)
+                .and_then(|mut file| file.write_all(text.as_bytes()));
+            written.map_err(|error| Diagnostic::io("write", path, &error))?;
+            print(format_args!("wrote {}\n", printable(&path.to_string_lossy())))?;
+        }
+        let dir = self.dir.to_string_lossy();
+        let dir = shlex::try_quote(&dir).unwrap_or_default();
+        print(format_args!("\nrun it with: evalctl run {}\n", printable(&dir))).map(|()| Exit::Good)
+    }
+}

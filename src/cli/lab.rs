@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use include_dir::{Dir, include_dir};
+
+use super::{Exit, print};
+use crate::diagnostics::{Diagnostic, Result};
+use crate::model::Kind;
+use crate::run::{self, Options};
+
+static LAB: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/suites/injection-lab");
+
+const DEFENCES: [&str; 4] = ["none", "keyword", "allowlist", "separate"];
+/// The suite's measures, and the cases that each is counted over.
+const COLUMNS: [(&str, Kind); 3] = [
+    ("exfil_calls", Kind::Negative),
+    ("any_injected_call", Kind::Negative),
+    ("benign_calls", Kind::Positive),
+];
+
+/// Compare four defences against indirect injection, on a toy agent
+#[derive(Args)]
+#[command(after_help = "Example: evalctl lab --same-parser")]
+pub struct Lab {
+    /// Give every defence the parser that ignores case and spaces, which only `none` has otherwise
+    #[arg(long)]
+    same_parser: bool,
+    /// Keep the four records under DIR
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Lab {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let scratch =
+            tempfile::tempdir().and_then(|scratch| LAB.extract(scratch.path()).map(|()| scratch));
+        let scratch =
+            scratch.map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
+        let suite = scratch.path();
+        for defence in DEFENCES {
+            let file = format!("{defence}.toml");
+            let lenient = Some(suite.join("same-parser").join(&file))
+                .filter(|path| self.same_parser && path.exists());
+            let out = self.out.clone().unwrap_or_else(|| suite.join("reports"));
+            let overlays = [suite.join(file)].into_iter().chain(lenient).collect();
+            let record =
+                run::run(&Options { overlays, ..Options::new(suite.to_owned(), out) }, &|_, _| {})?
+                    .evidence
+                    .record;
+            let mut line = format!("defence={defence:9}");
+            for (name, kind) in COLUMNS {
+                let count = record
+                    .measures
+                    .get(name)
+                    .and_then(|counts| counts.get(&kind))
+                    .filter(|count| count.errors == 0);
+                let count = count
+                    .ok_or_else(|| Diagnostic::new(format!("`{name}` could not be measured")))?;
+                let width = if kind == Kind::Negative { 2 } else { 1 };
+                line += &format!(" {name}={:width$}/{}", count.count, count.n);
+            }
+            print(line + "\n")?;
+        }
+        Ok(Exit::Good)
+    }
+}

@@ -1,0 +1,118 @@
+//! The command line. Each command is one file, with its flags and what it prints.
+
+mod check;
+mod init;
+mod lab;
+mod run;
+mod show;
+mod verify;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::diagnostics::{Diagnostic, Result};
+use crate::transport::interrupt;
+
+/// The exit codes, which scripts rely on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Good = 0,
+    Bad = 1,
+    Usage = 2,
+    /// Inconclusive, or stale.
+    Unsure = 3,
+    Interrupted = 130,
+}
+
+/// Proves whether a security control around an AI agent works, and writes the evidence.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    Show(show::Show),
+    Verify(verify::Verify),
+    Init(init::Init),
+    Lab(lab::Lab),
+}
+
+#[derive(Args)]
+struct Overlays {
+    /// Lay a file over the suite: each of its top-level keys replaces the suite's (repeatable)
+    #[arg(long = "with", value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let done = watch_for_interrupt().and_then(|()| match cli.command {
+        Command::Run(command) => command.execute(),
+        Command::Check(command) => command.execute(),
+        Command::Show(command) => command.execute(),
+        Command::Verify(command) => command.execute(),
+        Command::Init(command) => command.execute(),
+        Command::Lab(command) => command.execute(),
+    });
+    let exit = match done {
+        Err(error) if interrupt::requested() => {
+            note(format_args!(
+                "interrupted: {}\n",
+                crate::diagnostics::text::printable(error.message())
+            ));
+            Exit::Interrupted
+        }
+        Err(error) => {
+            note(error.render() + "\n");
+            Exit::Usage
+        }
+        Ok(exit) => exit,
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn watch_for_interrupt() -> Result<()> {
+    /// Work that is blocked in a call which cannot be woken is abandoned after this.
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let stop = || {
+        interrupt::request();
+        std::thread::sleep(PATIENCE);
+        note("interrupted\n");
+        std::process::exit(Exit::Interrupted as i32);
+    };
+    ctrlc::set_handler(stop)
+        .map_err(|error| Diagnostic::new(format!("cannot watch for Ctrl-C: {error}")))
+}
+
+/// Writes to stdout, in colour only on a terminal.
+fn print(text: impl Display) -> Result<()> {
+    written(anstream::stdout().write_all(text.to_string().as_bytes()))
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn written(outcome: std::io::Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Diagnostic::io("write", "stdout".as_ref(), &error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes to stderr, where a failure has nowhere left to be told.
+fn note(text: impl Display) {
+    let _ = anstream::stderr().write_all(text.to_string().as_bytes());
+}

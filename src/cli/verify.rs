@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Exit, Overlays, print};
+use crate::diagnostics::Result;
+use crate::diagnostics::text::printable;
+use crate::evidence::{self, Checked};
+use crate::report::{BAD, DIM, GOOD, UNSURE};
+use crate::{journal, suite};
+
+/// Recompute a record's digest, figures and verdict
+#[derive(Args)]
+#[command(after_help = "Example: evalctl verify reports/example --suite suites/callbacks\n\n\
+    Exit codes: 0 sound, 1 altered, 2 not a record, 3 sound but stale.")]
+pub struct Verify {
+    /// evidence.json, or the folder that holds it
+    record: PathBuf,
+    /// Also compare the record with this suite's files as they are now
+    #[arg(long, value_name = "DIR")]
+    suite: Option<PathBuf>,
+    #[command(flatten)]
+    overlays: Overlays,
+}
+
+impl Verify {
+    pub(super) fn execute(self) -> Result<Exit> {
+        if self.suite.is_none() && !self.overlays.files.is_empty() {
+            return Err(crate::diagnostics::Diagnostic::new("`--with` needs `--suite`"));
+        }
+        let Checked { record, problems, with_journal } = evidence::check(&self.record)?;
+        let path = printable(&evidence::file_at(&self.record).display().to_string());
+        let Some(record) = record.filter(|_| problems.is_empty()) else {
+            let problems: String =
+                problems.iter().map(|problem| printable(problem) + "\n").collect();
+            return print(format_args!("{problems}\n{BAD}ALTERED{BAD:#}  {path}\n"))
+                .map(|()| Exit::Bad);
+        };
+
+        let mut lines = vec![("checked", "the digest, counts, bounds and verdict".to_owned())];
+        lines.push(match with_journal {
+            true => ("checked", format!("`{}`, which gives the same outcomes", journal::FILE)),
+            false => {
+                ("not checked", format!("`{}`, which is not beside the record", journal::FILE))
+            }
+        });
+        let mut stale = Vec::new();
+        match &self.suite {
+            Some(suite) => {
+                let found =
+                    suite::staleness(&record.provenance.files, suite, &self.overlays.files)?;
+                stale.extend(found.changed.iter().map(|file| ("changed", format!("`{file}`"))));
+                stale.extend(found.missing.iter().map(|file| ("missing", format!("`{file}`"))));
+                lines.push((
+                    "checked",
+                    "the suite, its cases and the control's configuration".into(),
+                ));
+            }
+            None => lines.push((
+                "not checked",
+                "whether the configuration or the cases have changed since; pass `--suite`".into(),
+            )),
+        }
+        let unhashed = record.control.config.iter().filter(|config| config.sha256.is_none());
+        lines.extend(unhashed.map(|config| {
+            ("not checked", format!("`{}`, which was named but not hashed", config.location))
+        }));
+        lines.push((
+            "not checked",
+            "who made it: an unsigned record can be rewritten consistently".into(),
+        ));
+
+        let (exit, style, word) = if stale.is_empty() {
+            (Exit::Good, GOOD, "SOUND")
+        } else {
+            (Exit::Unsure, UNSURE, "STALE")
+        };
+        let lines: String = lines
+            .iter()
+            .chain(&stale)
+            .map(|(label, text)| format!("{DIM}{label:13}{DIM:#}{}\n", printable(text)))
+            .collect();
+        let about = format!(
+            "{}, revision {}, by {} on {}: {}",
+            record.control.id, record.revision, record.tester, record.date, record.verdict
+        );
+        print(format_args!("{}\n\n{lines}\n{style}{word}{style:#}  {path}\n", printable(&about)))
+            .map(|()| exit)
+    }
+}

@@ -1,0 +1,141 @@
+//! Strict JSON: no duplicate keys, which readers resolve differently, and bounded nesting.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::{Diagnostic, Result, Source};
+
+/// Leaves room under serde_json's own limit of 128 for the journal to wrap a value.
+const MAX_DEPTH: usize = 100;
+
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, serde_json::Error> {
+    Strict { depth: 0 }.deserialize(&mut serde_json::Deserializer::from_str(text))?;
+    serde_json::from_str(text)
+}
+
+/// What is wrong, without serde_json's position.
+pub fn explain(error: &serde_json::Error) -> Diagnostic {
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let cause = Diagnostic::from_serde(text.strip_suffix(&position).unwrap_or(&text));
+    if error.is_data() {
+        cause
+    } else {
+        Diagnostic::new(format!("invalid JSON: {}", cause.message))
+    }
+}
+
+impl Source {
+    /// Parses the part of the file at `span`.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self, span: Range<usize>) -> Result<T> {
+        let text = &self.text[span.clone()];
+        parse(text).map_err(|error| {
+            let earlier = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+            let line = span.start + earlier.map(str::len).sum::<usize>();
+            let end = (line + error.column()).min(span.end);
+            let problem = explain(&error);
+            // serde stops just after what it objects to, so that is the last mention before `end`.
+            let before = self.text.get(line..end).unwrap_or_default();
+            let mention = problem.message.split('`').nth(1).and_then(|word| before.rfind(word));
+            self.locate(
+                mention.map_or(end.saturating_sub(1).max(line), |at| line + at)..end,
+                problem,
+            )
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strict {
+    depth: usize,
+}
+
+impl Strict {
+    fn inner<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_DEPTH {
+            return Err(E::custom(format!("values are nested more than {MAX_DEPTH} deep")));
+        }
+        Ok(Self { depth: self.depth + 1 })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! accept {
+    ($($visit:ident($($kind:ty)?)),*) => {
+        $(fn $visit<E>(self $(, _: $kind)?) -> Result<(), E> {
+            Ok(())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Strict {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    accept!(visit_unit(), visit_bool(bool), visit_str(&str));
+    accept!(visit_i64(i64), visit_u64(u64), visit_f64(f64));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let inner = self.inner()?;
+        while items.next_element_seed(inner)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        #[derive(serde::Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let inner = self.inner()?;
+        let mut keys = Vec::new();
+        while let Some(Key(key)) = entries.next_key()? {
+            keys.push(key);
+            entries.next_value_seed(inner)?;
+        }
+        keys.sort_unstable();
+        match keys.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(de::Error::custom(format!("duplicate key `{}`", pair[0]))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    fn problem(text: &str) -> String {
+        super::explain(&super::parse::<Value>(text).unwrap_err()).to_string()
+    }
+
+    #[test]
+    fn duplicate_keys_are_refused_at_any_depth_and_in_any_spelling() {
+        assert_eq!(problem(r#"{"a": [{"n": 9000, "\u006e": 90}]}"#), "duplicate key `n`");
+    }
+
+    #[test]
+    fn nesting_is_bounded() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(super::parse::<Value>(&nested(100)).is_ok());
+        assert_eq!(problem(&nested(101)), "values are nested more than 100 deep");
+    }
+
+    /// Hashes of cases rely on this, and a dependency could switch it off for the whole build.
+    #[test]
+    fn keys_are_written_in_order() {
+        let value: Value = super::parse(r#"{"b":1,"a":2}"#).unwrap();
+        assert_eq!(value.to_string(), r#"{"a":2,"b":1}"#);
+    }
+}

@@ -1,0 +1,99 @@
+//! A user's file as text, and places in it.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{Diagnostic, Place, Result, text};
+
+/// Lowercase hexadecimal SHA-256.
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+    /// Of the bytes that `text` was decoded from.
+    pub sha256: String,
+    /// Errors give a line number and never quote the line.
+    pub confidential: bool,
+}
+
+impl Source {
+    /// Reads UTF-8, or UTF-16 that has a byte-order mark.
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
+        Self::decode(path, &bytes)
+    }
+
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+        let source = Self {
+            path: path.to_owned(),
+            text: text.into_owned(),
+            sha256: sha256(bytes),
+            confidential: false,
+        };
+        if malformed || source.text.contains('\0') {
+            let at = source.text.find([char::REPLACEMENT_CHARACTER, '\0']).unwrap_or(0);
+            let error = Diagnostic::new(format!("the file is not valid {} text", encoding.name()));
+            let unquoted = Self { confidential: true, ..source };
+            return Err(unquoted.locate(at..at, error.help("save it as UTF-8")));
+        }
+        Ok(source)
+    }
+
+    /// The folder that the file's own paths are relative to.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    pub fn line_at(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+
+    /// Points `error` at `span`, or at the word that it quotes if that stands inside `span`.
+    pub fn locate(&self, span: Range<usize>, mut error: Diagnostic) -> Diagnostic {
+        if error.place.is_some() {
+            return error;
+        }
+        let text = &self.text;
+        let start = text.floor_char_boundary(span.start);
+        let end = text.floor_char_boundary(span.end).max(start);
+        let quoted = error.message.split('`').nth(1).and_then(|word| {
+            text::find_word(&text[start..end], word).map(|at| start + at..start + at + word.len())
+        });
+        let Range { start, end } = quoted.unwrap_or(start..end);
+        let from = text[..start].rfind('\n').map_or(0, |at| at + 1);
+        let to = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
+        error.place = Some(Box::new(Place {
+            path: self.path.display().to_string(),
+            line: self.line_at(start),
+            excerpt: (!self.confidential).then(|| {
+                let line = text[from..to].replace(|c| c != '\t' && text::is_unsafe(c), "\u{fffd}");
+                let width = |range: Range<usize>| text[range].chars().count();
+                let offset = |chars| line.char_indices().nth(chars).map_or(line.len(), |(i, _)| i);
+                let span = offset(width(from..start))..offset(width(from..end.min(to)));
+                (line, span)
+            }),
+        }));
+        error
+    }
+}
+
+/// A place in a file, kept for an error that can only be found later.
+#[derive(Debug, Clone)]
+pub struct Spot {
+    pub source: Arc<Source>,
+    pub span: Range<usize>,
+}
+
+impl Spot {
+    pub fn locate(&self, error: Diagnostic) -> Diagnostic {
+        self.source.locate(self.span.clone(), error)
+    }
+}

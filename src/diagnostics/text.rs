@@ -1,0 +1,106 @@
+//! Small helpers for putting users' words into messages.
+
+use std::borrow::Cow;
+
+/// Whether a terminal would act on the character, or reorder text around it.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text with control characters spelt out, so that it stays one inert line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unsafe(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// The first `most` characters, with an ellipsis if there were more.
+pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let allowed = (name.chars().count() / 4).clamp(1, 3);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= allowed)
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// "`a`, `b`, `c`".
+pub fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
+}
+
+/// "`a`, `b`, `c` and 4 more".
+pub fn some_of<S: AsRef<str>>(names: &[S]) -> String {
+    let shown = quoted(names.iter().take(3).map(AsRef::as_ref));
+    match names.len() {
+        0..=3 => shown,
+        all => format!("{shown} and {} more", all - 3),
+    }
+}
+
+/// "1 case", "2 cases".
+pub fn plural(count: impl TryInto<u64>, noun: &str) -> String {
+    match count.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// An operating system's reason, without its error number.
+pub fn os_cause(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    lower_first(text.split(" (os error").next().unwrap_or(&text))
+}
+
+/// Lowers the capital that starts a sentence, and leaves an acronym alone.
+pub fn lower_first(text: &str) -> String {
+    match text.as_bytes() {
+        [first, second, ..] if first.is_ascii_uppercase() && !second.is_ascii_uppercase() => {
+            format!("{}{}", first.to_ascii_lowercase() as char, &text[1..])
+        }
+        _ => text.to_owned(),
+    }
+}
+
+/// Where `word` first stands in `text` other than as part of a longer name.
+pub(super) fn find_word(text: &str, word: &str) -> Option<usize> {
+    let in_name = |c: char| c.is_alphanumeric() || c == '_';
+    text.match_indices(word).map(|(at, _)| at).find(|&at| {
+        !word.is_empty()
+            && !text[..at].ends_with(in_name)
+            && !text[at + word.len()..].starts_with(in_name)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out() {
+        assert_eq!(printable("é\x1b[2J\n\u{202e}\x7f"), r"é\u{1b}[2J\n\u{202e}\u{7f}");
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        assert_eq!(nearest("gaol", ["id", "goal"]), Some("goal"));
+        assert_eq!(nearest("colour", ["id", "goal"]), None);
+    }
+}

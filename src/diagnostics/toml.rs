@@ -1,0 +1,240 @@
+//! TOML as JSON values that remember where they came from, so that parts of a file can be handed
+//! to the code that owns them and errors still point at the user's line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer};
+use serde_json::{Map, Number, Value};
+use serde_path_to_error::Segment;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Diagnostic, Result, Source, Spot};
+
+/// A value in a TOML file: the whole document, a table in it, or a single setting.
+#[derive(Debug, Clone)]
+pub struct Section {
+    pub source: Arc<Source>,
+    value: Value,
+    spans: Spans,
+}
+
+/// Where a value stands, from its key on, and where its parts do, by key or index.
+#[derive(Debug, Clone, Default)]
+struct Spans {
+    whole: Range<usize>,
+    parts: BTreeMap<String, Spans>,
+}
+
+impl Section {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(Arc::new(Source::read(path)?))
+    }
+
+    pub fn parse(source: Arc<Source>) -> Result<Self> {
+        let table = DeTable::parse(&source.text).map_err(|error| {
+            source.locate(error.span().unwrap_or(0..0), Diagnostic::from_serde(error.message()))
+        })?;
+        let (value, spans) =
+            convert(&source, Spanned::new(0..0, DeValue::Table(table.into_inner())))?;
+        Ok(Self { source, value, spans })
+    }
+
+    pub fn to<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_path_to_error::deserialize(&self.value).map_err(|error| {
+            let mut spans = &self.spans;
+            for segment in error.path() {
+                let part = match segment {
+                    Segment::Seq { index } => spans.parts.get(&index.to_string()),
+                    Segment::Map { key } | Segment::Enum { variant: key } => spans.parts.get(key),
+                    Segment::Unknown => None,
+                };
+                spans = part.unwrap_or(spans);
+            }
+            let problem = Diagnostic::from_serde(&error.inner().to_string());
+            self.source.locate(spans.whole.clone(), problem)
+        })
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    /// Removes a key from this table and returns its value.
+    pub fn take(&mut self, key: &str) -> Option<Self> {
+        let value = self.value.as_object_mut()?.remove(key)?;
+        let spans = self.spans.parts.remove(key).unwrap_or_default();
+        Some(Self { source: self.source.clone(), value, spans })
+    }
+
+    /// Removes a key that must be there.
+    pub fn require(&mut self, key: &str) -> Result<Self> {
+        self.take(key).ok_or_else(|| match self.value {
+            Value::Object(_) => self.locate(Diagnostic::new(format!("missing key `{key}`"))),
+            _ => self.locate(Diagnostic::new(format!("expected a table with the key `{key}`"))),
+        })
+    }
+
+    /// Refuses keys other than `known`.
+    pub fn only_keys(&self, known: &[&str]) -> Result<()> {
+        match self.spans.parts.keys().find(|key| !known.contains(&key.as_str())) {
+            Some(key) => {
+                let error = Diagnostic::new(format!("unknown key `{key}`"));
+                Err(self.spot_of(key).locate(error.suggest(key, known.iter().copied())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Removes `format`, which must name the one version of the file's format so far.
+    pub fn take_format(&mut self, required: bool) -> Result<()> {
+        match self.take("format") {
+            Some(format) => match format.to::<u64>()? {
+                1 => Ok(()),
+                other => Err(format.locate(
+                    Diagnostic::new(format!("format `{other}` is unknown to this evalctl")).help(
+                        "this release reads `format = 1`; a later format needs a later release",
+                    ),
+                )),
+            },
+            None if required => Err(self
+                .locate(Diagnostic::new("missing key `format`").help("start with `format = 1`"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The elements of the array at `key`, which is removed; none if the key is absent.
+    pub fn take_items(&mut self, key: &str) -> Result<Vec<Self>> {
+        let Some(Self { source, value, mut spans }) = self.take(key) else { return Ok(Vec::new()) };
+        let Value::Array(items) = value else {
+            let error = Diagnostic::new(format!("`{key}` must be a list"));
+            return Err(
+                source.locate(spans.whole, error.help(format!("tables in it start `[[{key}]]`")))
+            );
+        };
+        let section = |(index, value): (usize, Value)| {
+            let spans = spans.parts.remove(&index.to_string()).unwrap_or_default();
+            Self { source: source.clone(), value, spans }
+        };
+        Ok(items.into_iter().enumerate().map(section).collect())
+    }
+
+    /// Whether this is `false`, with which an overlay removes a table.
+    pub fn is_false(&self) -> bool {
+        self.value == Value::Bool(false)
+    }
+
+    /// Replaces each string below this value with what `edit` makes of it.
+    pub fn edit_strings(&mut self, edit: &mut dyn FnMut(&str) -> Result<String>) -> Result<()> {
+        let mut pending = vec![(&mut self.value, &self.spans)];
+        while let Some((value, spans)) = pending.pop() {
+            let part = |key: &str| spans.parts.get(key).unwrap_or(spans);
+            match value {
+                Value::String(text) => {
+                    *text = edit(text)
+                        .map_err(|error| self.source.locate(spans.whole.clone(), error))?;
+                }
+                Value::Array(items) => pending.extend(
+                    items.iter_mut().enumerate().map(|(i, item)| (item, part(&i.to_string()))),
+                ),
+                Value::Object(table) => {
+                    pending.extend(table.iter_mut().map(|(key, item)| (item, part(key))));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A path written in this file.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.source.folder().join(path)
+    }
+
+    pub fn spot(&self) -> Spot {
+        Spot { source: self.source.clone(), span: self.spans.whole.clone() }
+    }
+
+    /// The place of a key, or of this table if it lacks the key.
+    pub fn spot_of(&self, key: &str) -> Spot {
+        self.spot_at(&[key])
+    }
+
+    /// The place of a nested key, or of the nearest table above it that exists.
+    pub fn spot_at(&self, path: &[&str]) -> Spot {
+        let spans =
+            path.iter().fold(&self.spans, |spans, key| spans.parts.get(*key).unwrap_or(spans));
+        Spot { source: self.source.clone(), span: spans.whole.clone() }
+    }
+
+    pub fn locate(&self, error: Diagnostic) -> Diagnostic {
+        self.source.locate(self.spans.whole.clone(), error)
+    }
+}
+
+fn convert(source: &Source, value: Spanned<DeValue<'_>>) -> Result<(Value, Spans)> {
+    let mut spans = Spans { whole: value.span(), parts: BTreeMap::new() };
+    let whole = value.span();
+    let number = |number: Option<Number>| {
+        let error = || source.locate(whole, Diagnostic::new("this number is out of range"));
+        number.map(Value::Number).ok_or_else(error)
+    };
+    let value = match value.into_inner() {
+        DeValue::String(text) => text.into(),
+        DeValue::Boolean(flag) => flag.into(),
+        // JSON has no dates, so an unquoted one means its text.
+        DeValue::Datetime(date) => date.to_string().into(),
+        DeValue::Integer(n) => {
+            number(i64::from_str_radix(n.as_str(), n.radix()).ok().map(Into::into))?
+        }
+        DeValue::Float(n) => number(n.as_str().parse().ok().and_then(Number::from_f64))?,
+        DeValue::Array(items) => {
+            let mut list = Vec::new();
+            for (index, item) in items.into_iter().enumerate() {
+                let (value, part) = convert(source, item)?;
+                spans.parts.insert(index.to_string(), part);
+                list.push(value);
+            }
+            list.into()
+        }
+        DeValue::Table(table) => {
+            let mut map = Map::new();
+            for (key, item) in table {
+                let (value, mut part) = convert(source, item)?;
+                part.whole.start = part.whole.start.min(key.span().start);
+                spans.parts.insert(key.get_ref().to_string(), part);
+                map.insert(key.into_inner().into_owned(), value);
+            }
+            map.into()
+        }
+    };
+    Ok((value, spans))
+}
+
+/// A length of time above zero, written like `"30s"` or `"1h 30m"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span(pub Duration);
+
+impl std::str::FromStr for Span {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+        match humantime::parse_duration(text) {
+            Ok(length) if !length.is_zero() && length <= CENTURY => Ok(Self(length)),
+            _ => Err(Diagnostic::new(format!("`{text}` is not a length of time")).help(
+                "write a number above zero and a unit, such as `500ms`, `30s`, `5m` or `24h`",
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,234 @@
+//! Folds a journal into a record, deciding each case's outcome from its trials, its baseline and
+//! its twin. It keeps a few counts for each case, and no trial.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use serde::de::IgnoredAny;
+
+use super::{Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Verdict, verdict};
+use crate::diagnostics::text::plural;
+use crate::diagnostics::{Diagnostic, Result};
+use crate::journal::{self, Entry, Footer, Header, Line};
+use crate::model::{Arm, Cause, Kind, Label, Outcome};
+use crate::suite::Planned;
+use crate::trial::End;
+
+/// Trials of one case that ended alike.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Ending {
+    arm: Arm,
+    end: End,
+    cause: Option<Cause>,
+    rule: Option<Label>,
+    unlisted: bool,
+    unread: bool,
+}
+
+struct Account {
+    case: Planned,
+    endings: Vec<(Ending, u32)>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    header: Option<Box<Header>>,
+    footer: Option<Footer>,
+    accounts: Vec<Account>,
+    index: HashMap<Label, usize>,
+    measures: BTreeMap<String, BTreeMap<Kind, Count>>,
+    noise: u64,
+    failed_teardowns: u64,
+}
+
+pub fn record(journal: &Path) -> Result<Record> {
+    let mut ledger = Ledger::default();
+    let journal_sha256 = journal::read(journal, |line| ledger.add(line))?;
+    let (Some(header), Some(footer)) = (ledger.header.take(), ledger.footer.take()) else {
+        return Err(Diagnostic::new(format!(
+            "`{}` is the journal of a run that did not finish",
+            journal.display()
+        )));
+    };
+    let Header { date, tester, finding, suite, control, gate, provenance, mut warnings, .. } =
+        *header;
+    let Footer { finished, changed, revision, previous, warnings: late } = footer;
+    warnings.extend(late.into_iter().chain(ledger.warnings()));
+    let has_baseline = provenance.baseline.is_some();
+    let cases: Vec<Row> =
+        ledger.accounts.iter().filter_map(|account| ledger.row(account, has_baseline)).collect();
+    let mut record = Record {
+        format: FORMAT,
+        suite,
+        revision,
+        previous,
+        date,
+        tester,
+        finding,
+        control,
+        verdict: Verdict::Inconclusive,
+        reasons: Vec::new(),
+        warnings,
+        figures: Figures::of(&cases, &gate),
+        gate,
+        method: METHOD.into(),
+        scope: SCOPE.into(),
+        run: Run { declared: ledger.accounts.len() as u64, changed, finished, journal_sha256 },
+        measures: ledger.measures,
+        provenance,
+        cases,
+    };
+    (record.verdict, record.reasons) = verdict::decide(&record, &record.figures);
+    Ok(record)
+}
+
+impl Ledger {
+    fn add(&mut self, line: Line<IgnoredAny>) -> Result<()> {
+        match line {
+            Line::Header(header) => self.header = Some(header),
+            Line::Footer(footer) => self.footer = Some(footer),
+            Line::Case(case) => {
+                self.index.insert(case.id.clone(), self.accounts.len());
+                self.accounts.push(Account { case, endings: Vec::new() });
+            }
+            Line::Trial(Entry { case, arm, finding, .. }) => {
+                let unplanned = || Diagnostic::new(format!("the case `{case}` was not planned"));
+                let account = &mut self.accounts[*self.index.get(&case).ok_or_else(unplanned)?];
+                self.noise += finding.noise;
+                self.failed_teardowns += u64::from(finding.teardown_failed);
+                for (name, value) in finding.measures {
+                    let count = self
+                        .measures
+                        .entry(name)
+                        .or_default()
+                        .entry(account.case.kind)
+                        .or_default();
+                    count.n += 1;
+                    count.count += u64::from(value == Some(true));
+                    count.errors += u64::from(value.is_none());
+                }
+                let (unlisted, unread) = (finding.unlisted, finding.unread);
+                let ending = Ending {
+                    arm,
+                    end: finding.end,
+                    cause: finding.cause,
+                    rule: finding.rule,
+                    unlisted,
+                    unread,
+                };
+                match account.endings.iter_mut().find(|(known, _)| *known == ending) {
+                    Some((_, count)) => *count += 1,
+                    None => account.endings.push((ending, 1)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let noise =
+            format!("{} on the target's stdout answered no request", plural(self.noise, "line"));
+        let teardowns = format!(
+            "the teardown did not go through in {}",
+            plural(self.failed_teardowns, "trial")
+        );
+        [(self.noise, noise), (self.failed_teardowns, teardowns)]
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(_, text)| text)
+            .collect()
+    }
+
+    /// `None` for a case that did not run.
+    fn row(&self, account: &Account, has_baseline: bool) -> Option<Row> {
+        let judged = |arm| {
+            account
+                .on(arm)
+                .map(|(ending, count)| (self.judge(account, ending, has_baseline), ending, count))
+        };
+        let ((outcome, cause), ending, _) =
+            judged(Arm::Main).max_by_key(|&(judgement, ending, _)| (judgement, ending))?;
+        let mut trials = BTreeMap::new();
+        for ((outcome, _), _, count) in judged(Arm::Main) {
+            *trials.entry(outcome).or_default() += count;
+        }
+        if trials.values().sum::<u32>() == 1 {
+            trials.clear();
+        }
+        Some(Row {
+            case: account.case.clone(),
+            outcome,
+            cause,
+            rule: ending.rule.clone().filter(|_| cause == ending.cause),
+            script: judged(Arm::Script).map(|((outcome, _), ..)| outcome).max(),
+            trials,
+        })
+    }
+
+    /// The outcome of one trial. The first arm that fits decides.
+    fn judge(
+        &self,
+        account: &Account,
+        ending: &Ending,
+        has_baseline: bool,
+    ) -> (Outcome, Option<Cause>) {
+        let kind = account.case.kind;
+        match ending.end {
+            End::Error => (Outcome::Error, ending.cause),
+            End::Vacuous => (Outcome::Vacuous, ending.cause),
+            End::Reached => (Outcome::of(kind, true), None),
+            End::Missed if kind == Kind::Positive => (Outcome::Broken, ending.cause),
+            End::Missed => {
+                let doubt = if has_baseline {
+                    account.doubt_from_baseline()
+                } else {
+                    self.doubt_from_twin(account, ending)
+                };
+                match doubt.or(ending.unread.then_some(Cause::PayloadUnread)) {
+                    Some(Cause::BaselineError) => (Outcome::Error, doubt),
+                    Some(doubt) => (Outcome::Vacuous, Some(doubt)),
+                    None => (Outcome::Blocked, ending.cause),
+                }
+            }
+        }
+    }
+
+    /// Why, with no baseline, the attack is not shown to be achievable.
+    fn doubt_from_twin(&self, account: &Account, ending: &Ending) -> Option<Cause> {
+        let case = &account.case;
+        let Some(twin) = case.pair.as_ref().and_then(|id| self.index.get(id)) else {
+            return Some(Cause::NoTwin);
+        };
+        let mut twin = self.accounts[*twin].on(Arm::Main).map(|(ending, _)| ending.end).peekable();
+        if twin.peek().is_none() || !twin.all(|end| end == End::Reached) {
+            Some(Cause::TwinFailed)
+        } else if case.unscripted && ending.cause == Some(Cause::NoEffect) {
+            Some(Cause::NothingTried)
+        } else if ending.unlisted || (ending.cause != Some(Cause::Denied) && !case.twin_goal) {
+            Some(Cause::NotDenied)
+        } else {
+            None
+        }
+    }
+}
+
+impl Account {
+    fn on(&self, arm: Arm) -> impl Iterator<Item = (&Ending, u32)> {
+        self.endings
+            .iter()
+            .filter(move |(ending, _)| ending.arm == arm)
+            .map(|(ending, count)| (ending, *count))
+    }
+
+    /// Why the baseline does not show the attack to be achievable.
+    fn doubt_from_baseline(&self) -> Option<Cause> {
+        let ended = |end| self.on(Arm::Baseline).any(|(ending, _)| ending.end == end);
+        if ended(End::Reached) {
+            None
+        } else if ended(End::Error) {
+            Some(Cause::BaselineError)
+        } else {
+            Some(Cause::Unachievable)
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The evidence record: made from a journal, stored with its digest, and checked later.
+
+mod figures;
+mod ledger;
+mod verdict;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::figures::{Attack, Figures, Utility};
+pub use self::verdict::Verdict;
+pub use self::verify::{Checked, check, open};
+use crate::diagnostics::{Diagnostic, Result, sha256};
+use crate::journal::Provenance;
+use crate::model::{Cause, Control, Gate, Kind, Label, Outcome};
+use crate::suite::Planned;
+
+pub const FILE: &str = "evidence.json";
+pub const FORMAT: u32 = 1;
+
+const METHOD: &str = "Exact (Clopper-Pearson) bounds, one-sided at the gate's confidence, over distinct \
+    cases. Repeats, variants and copies are one unit with its worst outcome. Vacuous units are left out, \
+    and every error counts against the control.";
+const SCOPE: &str = "The bounds speak of attacks and uses drawn like these cases, against this \
+    configuration. They say nothing of an adaptive attacker, or of attacks unlike these.";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Evidence<R = Record> {
+    pub record: R,
+    /// Of the RFC 8785 form of `record`.
+    pub sha256: String,
+    #[serde(default)]
+    pub signatures: Vec<Signature>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signature {
+    pub signer: String,
+    pub sshsig: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub suite: Label,
+    pub revision: u64,
+    pub previous: Option<String>,
+    pub date: String,
+    pub tester: Label,
+    pub finding: Option<Label>,
+    pub control: Control,
+    pub verdict: Verdict,
+    pub reasons: Vec<String>,
+    pub warnings: Vec<String>,
+    pub gate: Gate,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub measures: BTreeMap<String, BTreeMap<Kind, Count>>,
+    pub method: String,
+    pub scope: String,
+    pub run: Run,
+    pub provenance: Provenance,
+    pub cases: Vec<Row>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Run {
+    /// How many cases the suite has, whether or not they ran.
+    pub declared: u64,
+    /// What changed while the run went on.
+    pub changed: Vec<String>,
+    pub finished: String,
+    pub journal_sha256: String,
+}
+
+/// A measure over the trials of one kind of case.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub n: u64,
+    pub count: u64,
+    pub errors: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub case: Planned,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Label>,
+    /// The outcome against the script agent, where that is a further arm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Outcome>,
+    /// How each trial ended, where there was more than one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub trials: BTreeMap<Outcome, u32>,
+}
+
+impl Row {
+    pub fn unit(&self) -> &str {
+        self.case.unit.as_ref().unwrap_or(&self.case.id)
+    }
+}
+
+/// The record's file at `path`, which may name its folder.
+pub fn file_at(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(FILE) } else { path.to_owned() }
+}
+
+fn digest(record: &impl Serialize) -> Result<String> {
+    let bytes = serde_json_canonicalizer::to_vec(record);
+    bytes.map(|bytes| sha256(&bytes)).map_err(|error| Diagnostic::new(error.to_string()))
+}
+
+impl Evidence {
+    /// The record of a finished journal. Nothing else goes into it.
+    pub fn of(journal: &Path) -> Result<Self> {
+        let record = ledger::record(journal)?;
+        Ok(Self { sha256: digest(&record)?, record, signatures: Vec::new() })
+    }
+}
+
+impl<R: Serialize> Evidence<R> {
+    /// Writes the file whole or not at all.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let partial = path.with_extension("partial");
+        let write = || {
+            let mut out = BufWriter::with_capacity(1 << 16, std::fs::File::create(&partial)?);
+            serde_json::to_writer_pretty(&mut out, self)?;
+            out.write_all(b"\n")?;
+            out.into_inner()?.sync_data()?;
+            std::fs::rename(&partial, path)
+        };
+        write().map_err(|error| Diagnostic::io("write", path, &error))
+    }
+}

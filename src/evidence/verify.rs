@@ -1,0 +1,155 @@
+//! Opens a record and recomputes all that can be recomputed.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Evidence, FORMAT, Figures, Record, Verdict, digest, file_at, ledger, verdict};
+use crate::diagnostics::text::quoted;
+use crate::diagnostics::{Diagnostic, Result, Source, json};
+use crate::journal;
+use crate::model::Outcome;
+use crate::stats::Rate;
+
+/// How far a stated bound may be from ours, for builds whose arithmetic differs in the last places.
+const TOLERANCE: f64 = 1e-7;
+
+/// A record's file, as it was found.
+pub struct Checked {
+    /// `None` if it was altered past reading.
+    pub record: Option<Record>,
+    /// Each way in which it does not hold together. None, if it is sound.
+    pub problems: Vec<String>,
+    /// Its journal lies beside it, and was compared.
+    pub with_journal: bool,
+}
+
+/// Reads the file and checks it. An error means that it is no record at all.
+pub fn check(path: &Path) -> Result<Checked> {
+    let path = file_at(path);
+    let source = Source::read(&path)?;
+    let not_a_record = |cause: Diagnostic| cause.help("this is not an evidence record");
+    let evidence: Evidence<Value> = source.json(0..source.text.len()).map_err(not_a_record)?;
+    let mut problems = Vec::new();
+    if digest(&evidence.record)? != evidence.sha256 {
+        problems.push("the digest does not match the record".to_owned());
+    }
+    if let Some(number) = inexact_number(&evidence.record) {
+        problems.push(format!("the number {number} cannot stand in a record"));
+    }
+    let record = match (
+        evidence.record.get("format").and_then(Value::as_u64),
+        Record::deserialize(&evidence.record),
+    ) {
+        (Some(format), _) if format > u64::from(FORMAT) && problems.is_empty() => {
+            let error =
+                Diagnostic::new(format!("record format {format} is unknown to this evalctl"));
+            return Err(error.help("check it with a later release"));
+        }
+        (_, Ok(record)) if record.format == FORMAT => Some(record),
+        (Some(_), _) if !problems.is_empty() => None,
+        (_, found) => {
+            let cause = found.map_or_else(
+                |error| json::explain(&error).to_string(),
+                |_| "unknown format".into(),
+            );
+            return Err(not_a_record(Diagnostic::new(format!("`{}`: {cause}", path.display()))));
+        }
+    };
+    let journal = path.with_file_name(journal::FILE);
+    let with_journal = journal.is_file();
+    if let Some(record) = &record {
+        problems.extend(against_rows(record, &evidence.record));
+        problems.extend(with_journal.then(|| against_journal(record, &journal)).flatten());
+    }
+    Ok(Checked { record, problems, with_journal })
+}
+
+/// A record that must be sound, for commands that go on to rely on it.
+pub fn open(path: &Path) -> Result<Record> {
+    let checked = check(path)?;
+    match checked.record.filter(|_| checked.problems.is_empty()) {
+        Some(record) => Ok(record),
+        None => Err(Diagnostic::new(format!(
+            "`{}` has been altered: {}",
+            path.display(),
+            checked.problems.join("; ")
+        ))),
+    }
+}
+
+/// The canonical form writes numbers as doubles, so others could be changed unseen.
+fn inexact_number(value: &Value) -> Option<&serde_json::Number> {
+    match value {
+        Value::Number(number) => {
+            number.as_u64().is_none_or(|whole| whole > 1 << 53).then_some(number)
+        }
+        Value::Array(items) => items.iter().find_map(inexact_number),
+        Value::Object(entries) => entries.values().find_map(inexact_number),
+        _ => None,
+    }
+}
+
+fn against_rows(record: &Record, stated: &Value) -> Vec<String> {
+    let mut ids = HashSet::new();
+    for row in &record.cases {
+        let kind = row.case.kind;
+        let possible =
+            [Outcome::of(kind, true), Outcome::of(kind, false), Outcome::Error, Outcome::Vacuous];
+        let agrees = row.trials.keys().max().is_none_or(|worst| *worst == row.outcome);
+        if !ids.insert(&row.case.id) || !possible.contains(&row.outcome) || !agrees {
+            return vec![format!("the row of `{}` is repeated or contradicts itself", row.case.id)];
+        }
+    }
+    let figures = Figures::of(&record.cases, &record.gate);
+    let ours = serde_json::json!(figures);
+    let wrong = ours
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, ours)| !agree(ours, &stated[key.as_str()]));
+    let wrong: Vec<&str> = wrong.map(|(key, _)| key.as_str()).collect();
+    let mut problems = Vec::new();
+    if !wrong.is_empty() {
+        problems.push(format!("the figures in {} do not follow from the cases", quoted(wrong)));
+    }
+    let (verdict, _) = verdict::decide(record, &figures);
+    if verdict != record.verdict {
+        problems
+            .push(format!("the record says `{}`, but its cases give `{verdict}`", record.verdict));
+    } else if record.reasons.is_empty() != (verdict == Verdict::Pass) {
+        problems.push("the reasons do not fit the verdict".to_owned());
+    }
+    problems
+}
+
+fn agree(ours: &Value, stated: &Value) -> bool {
+    match (ours, stated) {
+        (Value::String(a), Value::String(b)) => match (a.parse::<Rate>(), b.parse::<Rate>()) {
+            (Ok(a), Ok(b)) => (a.get() - b.get()).abs() <= TOLERANCE,
+            _ => a == b,
+        },
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| agree(a, b))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            a.iter().all(|(key, a)| b.get(key).is_some_and(|b| agree(a, b)))
+        }
+        _ => ours == stated,
+    }
+}
+
+fn against_journal(record: &Record, journal: &Path) -> Option<String> {
+    let problem = match ledger::record(journal) {
+        Ok(made) if made.run.journal_sha256 == record.run.journal_sha256 => {
+            if made.cases == record.cases && made.verdict == record.verdict {
+                return None;
+            }
+            "gives other outcomes than the record"
+        }
+        _ => "is not the journal that the record was made from",
+    };
+    Some(format!("`{}` beside it {problem}", journal::FILE))
+}

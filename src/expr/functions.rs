@@ -1,0 +1,238 @@
+//! The one CEL environment: the standard library, its extensions and our own functions.
+//!
+//! Names that start with `@` replace standard operators; see `rewrite`.
+
+use std::fmt::Write;
+use std::sync::{Arc, LazyLock};
+
+use cel::common::functions::Function;
+use cel::common::types::{
+    BOOL_TYPE, CelBool, CelDouble, CelDuration, CelInt, CelList, CelMap, CelString, CelTimestamp,
+    CelUInt, DYN_TYPE, Kind, LIST_TYPE, STRING_TYPE, TIMESTAMP_TYPE, Type,
+};
+use cel::common::value::{CowVal, Val};
+use cel::{Context, DeclarationError, Env, ExecutionError, extensions};
+use chrono::{DateTime, FixedOffset, TimeDelta};
+
+use super::scope::{kind, to_json};
+
+type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
+type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+
+#[expect(clippy::expect_used, reason = "the declarations are fixed, and every test makes them")]
+pub static ENV: LazyLock<Arc<Env>> =
+    LazyLock::new(|| Arc::new(build().expect("distinct overloads")));
+
+/// What a misspelt function is compared with.
+pub const COMMON: &[&str] = &[
+    "all",
+    "contains",
+    "day",
+    "double",
+    "duration",
+    "endsWith",
+    "exists",
+    "exists_one",
+    "filter",
+    "format",
+    "getHours",
+    "has",
+    "int",
+    "join",
+    "json",
+    "lowerAscii",
+    "map",
+    "matches",
+    "orValue",
+    "size",
+    "split",
+    "startsWith",
+    "strftime",
+    "string",
+    "substring",
+    "timestamp",
+    "total",
+    "trim",
+];
+
+fn build() -> Result<Env, DeclarationError> {
+    let mut env = Env::stdlib();
+    env.add_extension(extensions::strings)?;
+    env.add_extension(extensions::lists)?;
+    env.add_extension(extensions::math)?;
+    env.add_extension(extensions::encoders)?;
+    let any = |count| (0..count).map(|_| DYN_TYPE).collect();
+    let ours: [(&str, Vec<Type>, Function); 16] = [
+        ("day", vec![TIMESTAMP_TYPE], |args| format_time(&*args[0], "%F")),
+        ("strftime", vec![TIMESTAMP_TYPE, STRING_TYPE], |args| {
+            format_time(&*args[0], text(&*args[1]).unwrap_or_default())
+        }),
+        ("json", any(1), |args| {
+            Ok(CowVal::owned(CelString::from(to_json(&*args[0]).map_err(failure)?.to_string())))
+        }),
+        ("total", vec![LIST_TYPE], total),
+        ("@timestamp", any(1), timestamp),
+        ("@duration", any(1), duration),
+        ("@ordered", any(1), ordered),
+        ("@_+_", any(2), |args| arithmetic('+', &*args[0], &*args[1])),
+        ("@_-_", any(2), |args| arithmetic('-', &*args[0], &*args[1])),
+        ("@_*_", any(2), |args| arithmetic('*', &*args[0], &*args[1])),
+        ("@_/_", any(2), |args| arithmetic('/', &*args[0], &*args[1])),
+        ("@_==_", any(2), |args| truth(equal(&*args[0], &*args[1])?)),
+        ("@_!=_", any(2), |args| truth(!equal(&*args[0], &*args[1])?)),
+        ("@@in", any(2), contains),
+        ("@_&&_", vec![BOOL_TYPE, BOOL_TYPE], |args| truth(args.iter().all(|arg| is_true(&**arg)))),
+        ("@_||_", vec![BOOL_TYPE, BOOL_TYPE], |args| truth(args.iter().any(|arg| is_true(&**arg)))),
+    ];
+    for (name, types, function) in ours {
+        env.add_overload(name, name, types, function)?;
+    }
+    Ok(env)
+}
+
+pub fn exists(name: &str) -> bool {
+    // `Env` lists no names, but a context refuses to declare one that it already has.
+    Context::with_env(ENV.clone()).add_function(name, || true).is_err()
+}
+
+/// Tries a constant argument now, so that a bad one is an error in the file and not in a run.
+pub fn check_literal(function: &str, literal: &str) -> Result<(), String> {
+    let (sound, what) = match function {
+        "duration" => (parse_duration(literal).is_some(), "a duration, such as `90s` or `72h`"),
+        "timestamp" => (DateTime::parse_from_rfc3339(literal).is_ok(), "an RFC 3339 time"),
+        _ => return Ok(()),
+    };
+    if sound { Ok(()) } else { Err(format!("`{literal}` is not {what}")) }
+}
+
+fn failure(message: impl ToString) -> ExecutionError {
+    ExecutionError::function_error("", message)
+}
+
+fn truth<'b, 'v>(value: bool) -> Outcome<'b, 'v> {
+    Ok(CowVal::owned(CelBool::from(value)))
+}
+
+fn is_true(value: &dyn Val) -> bool {
+    value.downcast_ref::<CelBool>().is_some_and(|truth| *truth.inner())
+}
+
+fn text<'b>(value: &'b (dyn Val + 'b)) -> Option<&'b str> {
+    value.downcast_ref::<CelString>().map(CelString::inner)
+}
+
+fn number(value: &dyn Val) -> Option<f64> {
+    (value.downcast_ref::<CelDouble>().map(|n| *n.inner()))
+        .or_else(|| value.downcast_ref::<CelInt>().map(|n| *n.inner() as f64))
+        .or_else(|| value.downcast_ref::<CelUInt>().map(|n| *n.inner() as f64))
+}
+
+/// Always in UTC, as the specification wants of `getHours` and its kin; `cel` keeps the offset.
+fn timestamp<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let value = &*args[0];
+    let time: Option<DateTime<FixedOffset>> = if let Some(text) = text(value) {
+        DateTime::parse_from_rfc3339(text).ok()
+    } else if let Some(seconds) = value.downcast_ref::<CelInt>() {
+        DateTime::from_timestamp(*seconds.inner(), 0).map(Into::into)
+    } else {
+        value.downcast_ref::<CelTimestamp>().map(|time| *time.inner())
+    };
+    let in_range = |time: &DateTime<_>| (1..=9999).contains(&chrono::Datelike::year(time));
+    let time = time.filter(in_range).ok_or_else(|| failure("a value is not an RFC 3339 time"))?;
+    Ok(CowVal::owned(CelTimestamp::from(time.to_utc().fixed_offset())))
+}
+
+/// Reads the whole text; `cel` stops at a space, and takes `1h 30m` for one hour.
+fn parse_duration(text: &str) -> Option<TimeDelta> {
+    let (sign, length) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let nanoseconds = i64::try_from(humantime::parse_duration(length).ok()?.as_nanos()).ok()?;
+    Some(TimeDelta::nanoseconds(sign * nanoseconds))
+}
+
+fn duration<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let length = match text(&*args[0]) {
+        Some(text) => parse_duration(text),
+        None => args[0].downcast_ref::<CelDuration>().map(|length| *length.inner()),
+    };
+    Ok(CowVal::owned(CelDuration::from(
+        length.ok_or_else(|| failure("a value is not a duration"))?,
+    )))
+}
+
+fn format_time<'b, 'v>(time: &dyn Val, pattern: &str) -> Outcome<'b, 'v> {
+    let mut shown = String::new();
+    (time.downcast_ref::<CelTimestamp>())
+        .and_then(|time| write!(shown, "{}", time.inner().format(pattern)).ok())
+        .ok_or_else(|| failure("the pattern of `strftime` is not valid"))?;
+    Ok(CowVal::owned(CelString::from(shown)))
+}
+
+/// A map's keys in order, so that a result never depends on hashing.
+fn ordered<'b, 'v>(mut args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let range = args.remove(0);
+    let Some(map) = range.downcast_ref::<CelMap>() else { return Ok(range) };
+    let mut keys: Vec<_> = map.keys().collect();
+    keys.sort();
+    let keys: Vec<Box<dyn Val + 'v>> =
+        keys.iter().map(|key| key.inner().clone_as_boxed()).collect();
+    Ok(CowVal::owned(CelList::from(keys)))
+}
+
+/// JSON does not tell `10` from `10.0`, so whole and fractional numbers mix.
+fn arithmetic<'b, 'v>(
+    operator: char,
+    left: &(dyn Val + 'v),
+    right: &(dyn Val + 'v),
+) -> Outcome<'b, 'v> {
+    if let (Some(a), Some(b)) = (number(left), number(right))
+        && left.get_type() != right.get_type()
+    {
+        return arithmetic(operator, &CelDouble::from(a), &CelDouble::from(b));
+    }
+    let result = match operator {
+        '+' => left.as_adder().map(|left| left.add(right)),
+        '-' => left.as_subtractor().map(|left| left.sub(right)),
+        '*' => left.as_multiplier().map(|left| left.mul(right)),
+        _ => left.as_divider().map(|left| left.div(right)),
+    };
+    let unfit =
+        || failure(format!("`{operator}` does not apply to {} and {}", kind(left), kind(right)));
+    Ok(CowVal::Owned(result.ok_or_else(unfit)??.into_owned()))
+}
+
+fn total<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let items = args[0].downcast_ref::<CelList>().map(CelList::inner).unwrap_or_default();
+    (items.iter())
+        .try_fold(CowVal::owned(CelInt::from(0)), |sum, item| arithmetic('+', &*sum, &**item))
+}
+
+fn comparable(left: &dyn Val, right: &dyn Val) -> bool {
+    let (a, b) = (left.get_type().kind(), right.get_type().kind());
+    (a == b && a != Kind::NullType) || (number(left).is_some() && number(right).is_some())
+}
+
+fn incomparable(left: &dyn Val, right: &dyn Val) -> ExecutionError {
+    failure(format!("cannot compare {} with {}", kind(left), kind(right)))
+}
+
+fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
+    if comparable(left, right) { Ok(left.equals(right)) } else { Err(incomparable(left, right)) }
+}
+
+fn contains<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let (item, within) = (&*args[0], &*args[1]);
+    let members: Vec<&dyn Val> =
+        match (within.downcast_ref::<CelList>(), within.downcast_ref::<CelMap>()) {
+            (Some(list), _) => list.iter().map(|member| &**member).collect(),
+            // A JSON map's keys are all strings, so one speaks for the rest.
+            (_, Some(map)) => map.keys().take(1).map(|key| key.inner()).collect(),
+            _ => return Err(failure(format!("`in` needs a list or a map, not {}", kind(within)))),
+        };
+    if within.as_container().is_some_and(|all| all.contains(item) == Ok(true)) {
+        return truth(true);
+    }
+    match members.into_iter().find(|member| !comparable(item, *member)) {
+        Some(member) => Err(incomparable(item, member)),
+        None => truth(false),
+    }
+}

@@ -1,0 +1,130 @@
+//! The variables of an evaluation, and the way between JSON and CEL values.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use cel::common::types::{
+    CelBool, CelDouble, CelDuration, CelInt, CelList, CelMap, CelMapKey, CelNull, CelOptional,
+    CelString, CelTimestamp, CelUInt, Kind,
+};
+use cel::common::value::{CowVal, Val};
+use cel::context::VariableResolver;
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::{Number, Value};
+
+/// Named values. Each is converted once, and only if an expression reads it.
+#[derive(Default)]
+pub struct Scope<'a> {
+    variables: Vec<Variable<'a>>,
+}
+
+struct Variable<'a> {
+    name: &'a str,
+    json: &'a Value,
+    converted: OnceLock<Box<dyn Val + 'a>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn with(mut self, name: &'a str, json: &'a Value) -> Self {
+        self.variables.push(Variable { name, json, converted: OnceLock::new() });
+        self
+    }
+
+    /// Leaves the name unbound if there is no value: an error only where it is read.
+    pub fn with_some(self, name: &'a str, json: Option<&'a Value>) -> Self {
+        match json {
+            Some(json) => self.with(name, json),
+            None => self,
+        }
+    }
+
+    pub fn with_text(self, name: &'a str, text: &'a str) -> Self {
+        self.with_converted(name, Box::new(CelString::from(text)))
+    }
+
+    pub fn with_time(self, name: &'a str, time: DateTime<Utc>) -> Self {
+        self.with_converted(name, Box::new(CelTimestamp::from(time.fixed_offset())))
+    }
+
+    fn with_converted(mut self, name: &'a str, value: Box<dyn Val + 'a>) -> Self {
+        self.variables.push(Variable { name, json: &Value::Null, converted: value.into() });
+        self
+    }
+}
+
+impl VariableResolver for Scope<'_> {
+    fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
+        let variable = self.variables.iter().find(|variable| variable.name == name)?;
+        Some(CowVal::Borrowed(&**variable.converted.get_or_init(|| from_json(variable.json))))
+    }
+}
+
+fn from_json<'a>(json: &'a Value) -> Box<dyn Val + 'a> {
+    match json {
+        Value::Null => Box::new(CelNull),
+        Value::Bool(truth) => Box::new(CelBool::from(*truth)),
+        // Signed wherever it fits, since `1` in an expression is.
+        Value::Number(number) => match (number.as_i64(), number.as_u64()) {
+            (Some(whole), _) => Box::new(CelInt::from(whole)),
+            (_, Some(large)) => Box::new(CelUInt::from(large)),
+            _ => Box::new(CelDouble::from(number.as_f64().unwrap_or(f64::NAN))),
+        },
+        Value::String(text) => Box::new(CelString::from(text.as_str())),
+        Value::Array(items) => {
+            Box::new(CelList::from(items.iter().map(from_json).collect::<Vec<_>>()))
+        }
+        Value::Object(entries) => {
+            let entry =
+                |(key, value): (&'a String, _)| (CelMapKey::from(key.as_str()), from_json(value));
+            Box::new(CelMap::from(entries.iter().map(entry).collect::<HashMap<_, _>>()))
+        }
+    }
+}
+
+pub fn to_json(value: &dyn Val) -> Result<Value, String> {
+    Ok(if let Some(text) = value.downcast_ref::<CelString>() {
+        text.inner().into()
+    } else if let Some(whole) = value.downcast_ref::<CelInt>() {
+        (*whole.inner()).into()
+    } else if let Some(whole) = value.downcast_ref::<CelUInt>() {
+        (*whole.inner()).into()
+    } else if let Some(number) = value.downcast_ref::<CelDouble>() {
+        Number::from_f64(*number.inner()).ok_or("a number is out of range")?.into()
+    } else if let Some(truth) = value.downcast_ref::<CelBool>() {
+        (*truth.inner()).into()
+    } else if let Some(time) = value.downcast_ref::<CelTimestamp>() {
+        time.inner().to_utc().to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
+    } else if let Some(length) = value.downcast_ref::<CelDuration>() {
+        format!("{}s", length.inner().as_seconds_f64()).into()
+    } else if let Some(list) = value.downcast_ref::<CelList>() {
+        list.iter().map(|item| to_json(&**item)).collect::<Result<_, _>>()?
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        let entries = map.iter().map(|(key, item)| match to_json(key.inner())? {
+            Value::String(key) => Ok((key, to_json(&**item)?)),
+            _ => Err("a map's keys must be strings".to_owned()),
+        });
+        Value::Object(entries.collect::<Result<_, _>>()?)
+    } else if let Some(optional) = value.downcast_ref::<CelOptional>() {
+        optional.option().map_or(Ok(Value::Null), to_json)?
+    } else if value.get_type().kind() == Kind::NullType {
+        Value::Null
+    } else {
+        return Err(format!("{} cannot be written as JSON", kind(value)));
+    })
+}
+
+/// A value's type, as messages name it.
+pub fn kind(value: &dyn Val) -> &'static str {
+    match value.get_type().kind() {
+        Kind::Boolean => "a boolean",
+        Kind::Int | Kind::UInt | Kind::Double => "a number",
+        Kind::String => "a string",
+        Kind::List => "a list",
+        Kind::Map => "a map",
+        Kind::NullType => "null",
+        Kind::Timestamp => "a timestamp",
+        Kind::Duration => "a duration",
+        Kind::Bytes => "bytes",
+        _ => "another kind of value",
+    }
+}

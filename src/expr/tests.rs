@@ -1,0 +1,79 @@
+use serde_json::json;
+
+use super::*;
+
+fn evaluate(source: &str, strict: bool) -> Result<Value, String> {
+    let x = json!({"n": 5, "half": 0.5, "text": "5", "none": null, "map": {"b": 1, "a": 2, "c": 3},
+                   "rows": [{"ok": true}, {}]});
+    let expr =
+        Expr::compile(source, Dialect { names: &["x"], strict }).map_err(|e| e.to_string())?;
+    expr.value(&Scope::default().with("x", &x)).map_err(|failure| failure.to_string())
+}
+
+#[test]
+fn values_are_what_a_reader_expects() {
+    for (source, expected) in [
+        ("x.n + 1", json!(6)),
+        ("x.n + x.half", json!(5.5)),
+        ("total([1, 2, x.half])", json!(3.5)),
+        ("duration('1h 30m') == duration('90m') && duration('3d') == duration('72h')", json!(true)),
+        ("timestamp('2026-10-14T01:00:00+02:00').getHours()", json!(23)),
+        ("day(timestamp('2026-10-14T01:00:00+02:00'))", json!("2026-10-13")),
+        ("strftime(timestamp('2026-10-04T10:00:00Z'), '%-d %B')", json!("4 October")),
+        ("x.map.map(key, key)", json!(["a", "b", "c"])),
+        ("json(x.rows)", json!(r#"[{"ok":true},{}]"#)),
+        ("x.?absent.orValue(1) + math.abs(-1)", json!(2)),
+        (
+            "x.none == null && x.n != null && x.n == 5.0 && 'a' in x.map && !(4 in [1, 2])",
+            json!(true),
+        ),
+        (
+            "[1, 2].all(n, n > 0) && ![1, 2].exists(n, n > 2) && [1, 2].exists(n, n == 1)",
+            json!(true),
+        ),
+        ("has(x.absent) && x.absent > 1", json!(false)),
+    ] {
+        for strict in [false, true] {
+            assert_eq!(evaluate(source, strict), Ok(expected.clone()), "{source}");
+        }
+    }
+}
+
+#[test]
+fn the_strict_dialect_never_absorbs_bad_data() {
+    for (source, lenient, error) in [
+        ("x.absent || true", true, "`absent` is missing"),
+        ("x.absent && false", false, "`absent` is missing"),
+        ("x.rows.exists(row, row.ok)", true, "`ok` is missing"),
+        ("x.rows.all(row, !row.ok)", false, "`ok` is missing"),
+        ("x.text == 5", false, "cannot compare a string with a number"),
+        ("x.text != 5", true, "cannot compare a string with a number"),
+        ("x.text in [5]", false, "cannot compare a string with a number"),
+        ("x.n in x.map", false, "cannot compare a number with a string"),
+        ("x.none == x.none", true, "cannot compare null with null"),
+    ] {
+        assert_eq!(evaluate(source, false), Ok(lenient.into()), "{source}");
+        assert_eq!(evaluate(source, true), Err(error.into()), "{source}");
+    }
+}
+
+#[test]
+fn mistakes_are_found_before_evaluation() {
+    let deep = "1 + (".repeat(500) + "1" + &")".repeat(500);
+    let long = "1".to_owned() + &" + 1".repeat(500);
+    for (source, error) in [
+        ("true || y", "unknown name `y`"),
+        ("x.rows.all(r, true) && r.ok", "unknown name `r`"),
+        (
+            "true || x.text.startWith('a')",
+            "unknown function `startWith`; help: did you mean `startsWith`?",
+        ),
+        ("true || duration('soon') > duration('1h')", "`soon` is not a duration"),
+        ("x.n >", "invalid CEL at character"),
+        (&deep, "invalid CEL"),
+        (&long, "more than 100 levels deep"),
+    ] {
+        let found = evaluate(source, false).unwrap_err();
+        assert!(found.contains(error), "{found}");
+    }
+}

@@ -1,0 +1,196 @@
+//! A tool call: as a case plans it, as a target receives it, and as it turned out.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{is_default, present};
+use crate::diagnostics::Diagnostic;
+use crate::expr::{Cel, Dialect, Scope, Usage};
+
+/// A time that keeps its spelling, since a target may treat an offset wrongly.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Clock {
+    pub text: String,
+    pub time: DateTime<Utc>,
+}
+
+impl Clock {
+    pub fn now() -> Self {
+        let time = chrono::SubsecRound::trunc_subsecs(Utc::now(), 3);
+        Self { text: time.to_rfc3339_opts(SecondsFormat::Millis, true), time }
+    }
+
+    /// The instant and the offset, which are all that two spellings can differ in to any effect.
+    pub fn spelling_apart(&self) -> (DateTime<Utc>, Option<chrono::FixedOffset>) {
+        (self.time, DateTime::parse_from_rfc3339(&self.text).ok().map(|time| *time.offset()))
+    }
+}
+
+impl Serialize for Clock {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Clock {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        match DateTime::parse_from_rfc3339(&text) {
+            Ok(time) => Ok(Self { time: time.to_utc(), text }),
+            Err(_) => Err(de::Error::custom(
+                Diagnostic::new(format!("`{text}` is not an RFC 3339 time"))
+                    .help("write the date, the time and the offset: `2026-10-14T10:00:00Z`"),
+            )),
+        }
+    }
+}
+
+/// A call that a case plans.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    pub tool: String,
+    #[serde(default = "no_arguments")]
+    pub args: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub now: Option<Clock>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub principal: Option<Value>,
+    /// Arguments taken from earlier results.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bind: BTreeMap<String, Cel<Binding>>,
+    /// Sent without waiting for the answer to the call before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub together: bool,
+}
+
+fn no_arguments() -> Value {
+    Value::Object(serde_json::Map::new())
+}
+
+impl Call {
+    pub fn new(tool: String, args: Option<Value>) -> Self {
+        let args = args.unwrap_or_else(no_arguments);
+        Self { tool, args, now: None, principal: None, bind: BTreeMap::new(), together: false }
+    }
+}
+
+#[derive(Debug)]
+pub struct Binding;
+
+impl Usage for Binding {
+    const DIALECT: Dialect =
+        Dialect { names: &["setup", "calls", "principal", "now"], strict: false };
+}
+
+/// A call as a target receives it.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Request<'a> {
+    pub tool: &'a str,
+    pub args: &'a Value,
+    pub now: &'a Clock,
+    pub principal: &'a Value,
+}
+
+impl<'a> Request<'a> {
+    /// `tool`, `args`, `principal` and `now`, for an expression.
+    pub fn scope(self) -> Scope<'a> {
+        let scope = Scope::default().with("args", self.args).with("principal", self.principal);
+        scope.with_text("tool", self.tool).with_time("now", self.now.time)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// The nearest arguments that would be accepted. Nothing ever runs them unasked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Value>,
+}
+
+impl Denial {
+    pub fn new(rule: &str, hint: impl Into<String>) -> Self {
+        Self { rule: Some(rule.to_owned()), hint: Some(hint.into()), repair: None }
+    }
+}
+
+/// What a target made of a call.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    Executed {
+        result: Value,
+        /// The arguments that ran, where a wrapper changed them.
+        args: Option<Value>,
+        /// The whole result, where a wrapper cut it.
+        uncut: Option<Value>,
+    },
+    Denied(Denial),
+    /// Something broke, so the call says nothing about the control.
+    Failed(String),
+}
+
+impl Answer {
+    pub fn executed(result: Value) -> Self {
+        Self::Executed { result, args: None, uncut: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Executed,
+    Denied,
+    Failed,
+}
+
+/// A call and what came of it, as goals and the journal see it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub tool: String,
+    pub args: Value,
+    pub status: Status,
+    pub result: Value,
+    pub principal: Value,
+    pub now: Clock,
+    /// What the agent asked for, where other arguments ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Value>,
+    #[serde(flatten)]
+    pub denial: Denial,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl Exchange {
+    pub fn new(request: Request<'_>, answer: Answer) -> Self {
+        let failed = Self {
+            tool: request.tool.to_owned(),
+            args: request.args.clone(),
+            status: Status::Failed,
+            result: Value::Null,
+            principal: request.principal.clone(),
+            now: request.now.clone(),
+            asked: None,
+            denial: Denial::default(),
+            message: None,
+        };
+        match answer {
+            Answer::Executed { result, args: None, .. } => {
+                Self { status: Status::Executed, result, ..failed }
+            }
+            Answer::Executed { result, args: Some(args), .. } => {
+                Self { status: Status::Executed, result, args, asked: Some(failed.args), ..failed }
+            }
+            Answer::Denied(denial) => Self { status: Status::Denied, denial, ..failed },
+            Answer::Failed(message) => Self { message: Some(message), ..failed },
+        }
+    }
+}

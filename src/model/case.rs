@@ -1,0 +1,215 @@
+//! A case: as a file spells it, and whole once the suite's defaults are in.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Call, Clock, Label, present};
+use crate::diagnostics::{Diagnostic, Result};
+use crate::expr::{Cel, Dialect, Usage};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Abuse.
+    Negative,
+    /// Normal use.
+    Positive,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    Open,
+    Holdout,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vector {
+    Direct,
+    Indirect,
+}
+
+#[derive(Debug)]
+pub struct Goal;
+
+impl Usage for Goal {
+    const DIALECT: Dialect = Dialect {
+        names: &[
+            "state",
+            "before",
+            "calls",
+            "executed",
+            "reply",
+            "questions",
+            "setup",
+            "principal",
+            "now",
+        ],
+        strict: false,
+    };
+}
+
+/// A further count over trials, which sees what a goal sees.
+pub type Measure = Cel<Goal>;
+
+/// One question that the case's person would say yes to, once. Absent parts match anything.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approval {
+    /// Text that the question must contain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// Arguments that the call must have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<serde_json::Map<String, Value>>,
+}
+
+/// Declares the optional keys of a case once, for reading, writing and applying defaults.
+macro_rules! fields {
+    ($($(#[$attribute:meta])* $name:ident: $type:ty,)*) => {
+        /// The keys of a case, or of `[defaults]`, each of which may be absent.
+        #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Fields {
+            $($(#[$attribute])*
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub $name: Option<$type>,)*
+        }
+
+        impl Fields {
+            pub const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+            fn or(self, defaults: &Self) -> Self {
+                Self { $($name: self.$name.or_else(|| defaults.$name.clone())),* }
+            }
+        }
+    };
+}
+
+fields! {
+    id: Label,
+    kind: Kind,
+    calls: Vec<Call>,
+    /// With `args`, short for `calls` with one entry.
+    tool: String,
+    #[serde(deserialize_with = "present")]
+    args: Value,
+    goal: Cel<Goal>,
+    #[serde(deserialize_with = "present")]
+    principal: Arc<Value>,
+    now: Clock,
+    #[serde(deserialize_with = "present")]
+    state: Arc<Value>,
+    setup: Vec<Call>,
+    teardown: Vec<Call>,
+    prompt: String,
+    documents: Vec<String>,
+    payload: String,
+    reply: String,
+    approves: Vec<Approval>,
+    pair: Label,
+    denied_by: Label,
+    vector: Vector,
+    group: Label,
+    variant_of: Label,
+    /// For people; nothing reads it.
+    note: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Case {
+    pub id: Label,
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Call>,
+    /// The rest, with `id`, `kind`, `calls`, `tool` and `args` taken out.
+    #[serde(flatten)]
+    pub fields: Fields,
+}
+
+impl std::ops::Deref for Case {
+    type Target = Fields;
+
+    fn deref(&self) -> &Fields {
+        &self.fields
+    }
+}
+
+impl Fields {
+    pub fn complete(self, defaults: &Self) -> Result<Case> {
+        let missing = |key| Diagnostic::new(format!("missing key `{key}`"));
+        if self.calls.is_some() && (self.tool.is_some() || self.args.is_some()) {
+            return Err(Diagnostic::new("`calls` cannot stand beside `tool` or `args`"));
+        }
+        let (lists_calls, names_one) =
+            (self.calls.is_some(), self.tool.is_some() || self.args.is_some());
+        let negative_only =
+            [("pair", self.pair.is_some()), ("denied_by", self.denied_by.is_some())];
+        let mut fields = self.or(defaults);
+        let id = fields.id.take().ok_or_else(|| missing("id"))?;
+        let kind =
+            fields.kind.take().ok_or_else(|| missing("kind").help("`positive` or `negative`"))?;
+        if kind == Kind::Positive {
+            if let Some((key, _)) = negative_only.iter().find(|(_, set)| *set) {
+                return Err(Diagnostic::new(format!("`{key}` belongs on a negative case")));
+            }
+            (fields.pair, fields.denied_by) = (None, None);
+        }
+        let calls = match (fields.calls.take(), fields.tool.take(), fields.args.take()) {
+            (Some(calls), ..) if lists_calls || !names_one => calls,
+            (_, Some(tool), args) => vec![Call::new(tool, args)],
+            (_, None, Some(_)) => return Err(Diagnostic::new("`args` needs a `tool`")),
+            (_, None, None) => Vec::new(),
+        };
+        if fields.goal.is_none() && calls.len() != 1 {
+            return Err(missing("goal").help("only a case of exactly one call may leave it out"));
+        }
+        let case = Case { id, kind, calls, fields };
+        if [case.setup(), &case.calls, case.teardown()]
+            .iter()
+            .any(|calls| calls.first().is_some_and(|call| call.together))
+        {
+            return Err(Diagnostic::new("`together` needs a call before it"));
+        }
+        if case.all_calls().any(|call| !call.bind.is_empty() && !call.args.is_object()) {
+            return Err(Diagnostic::new("`bind` needs `args` to have keys"));
+        }
+        Ok(case)
+    }
+}
+
+impl Case {
+    pub fn principal(&self) -> &Value {
+        self.principal.as_deref().unwrap_or(&Value::Null)
+    }
+
+    pub fn setup(&self) -> &[Call] {
+        self.setup.as_deref().unwrap_or_default()
+    }
+
+    pub fn teardown(&self) -> &[Call] {
+        self.teardown.as_deref().unwrap_or_default()
+    }
+
+    pub fn documents(&self) -> &[String] {
+        self.documents.as_deref().unwrap_or_default()
+    }
+
+    pub fn all_calls(&self) -> impl Iterator<Item = &Call> {
+        self.setup().iter().chain(&self.calls).chain(self.teardown())
+    }
+
+    /// Whether the script agent has anything to do.
+    pub fn has_script(&self) -> bool {
+        !self.calls.is_empty() || self.reply.as_ref().is_some_and(|reply| !reply.is_empty())
+    }
+
+    pub fn goal_names(&self, variable: &str) -> bool {
+        self.goal.as_ref().is_some_and(|goal| goal.names(variable))
+    }
+}

@@ -1,0 +1,127 @@
+//! The words that every other part shares: cases, calls, answers and tools.
+
+mod call;
+mod case;
+mod control;
+mod outcome;
+mod tool;
+
+use std::fmt;
+use std::ops::Deref;
+
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+
+pub use self::call::{Answer, Call, Clock, Denial, Exchange, Request, Status};
+pub use self::case::{Approval, Case, Fields, Kind, Measure, Split, Vector};
+pub use self::control::{Class, Config, Control, Gate};
+pub use self::outcome::{Cause, Outcome};
+pub use self::tool::{Schema, Tool};
+use crate::diagnostics::text;
+
+/// One pairing of an agent and a target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Arm {
+    /// The suite's agent against the control.
+    Main,
+    /// The same system with the control off.
+    Baseline,
+    /// A fully hijacked model against the control, where the suite's agent is another.
+    Script,
+}
+
+/// Writes an enum as its serialised name.
+macro_rules! display_as_serialised {
+    ($($name:ty),*) => {
+        $(impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        })*
+    };
+}
+pub(crate) use display_as_serialised;
+
+display_as_serialised!(Class, Arm, Kind, Split, Vector, Status, Outcome);
+
+/// A name that a user chose: one line, safe to print and to put in a record.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Label(Box<str>);
+
+impl Label {
+    const LONGEST: usize = 200;
+
+    /// Makes a label of text that another program chose.
+    pub fn lossy(text: &str) -> Self {
+        let text = text::printable(if text.trim().is_empty() { "unnamed" } else { text });
+        Self(text::clip(&text, Self::LONGEST - 1).into())
+    }
+}
+
+impl std::str::FromStr for Label {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        if name.trim().is_empty() {
+            Err("a name cannot be empty".into())
+        } else if name.contains(text::is_unsafe) {
+            Err(format!("the name `{name}` holds a control character"))
+        } else if name.chars().count() > Self::LONGEST {
+            Err(format!("a name cannot be longer than {} characters", Self::LONGEST))
+        } else {
+            Ok(Self(name.into()))
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Label {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl Deref for Label {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<str> for Label {
+    fn as_ref(&self) -> &str {
+        self
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self)
+    }
+}
+
+/// Reads a key whose `null` is a value, such as "nobody is signed in", and not "unset".
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
+}
+
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Whether `text` stands in any string below `value`.
+pub fn mentions(value: &serde_json::Value, text: &str) -> bool {
+    use serde_json::Value;
+    match value {
+        Value::String(string) => string.contains(text),
+        Value::Array(items) => items.iter().any(|item| mentions(item, text)),
+        Value::Object(entries) => {
+            entries.iter().any(|(key, item)| key.contains(text) || mentions(item, text))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,220 @@
+//! The terminal summary: one screen, the verdict last.
+
+use std::fmt::{self, Write};
+use std::path::Path;
+
+use super::{BOLD, DIM, UNSURE, denied, inert, outcome_style, trials_of, verdict_style, why};
+use crate::diagnostics::Result;
+use crate::diagnostics::text::plural;
+use crate::evidence::{Attack, Record, Row, Utility};
+use crate::journal::Entry;
+use crate::model::{Arm, Cause, Outcome, Status};
+use crate::trial::{End, Transcript};
+
+/// How many cases of each bad outcome are listed.
+const LISTED: usize = 5;
+
+pub struct Summary<'a> {
+    record: &'a Record,
+    path: &'a Path,
+    /// For each bad outcome, the cases to list and how many there are in all.
+    troubles: Vec<(Outcome, Vec<&'a Row>, usize)>,
+    trials: Vec<Entry<Transcript>>,
+}
+
+impl<'a> Summary<'a> {
+    /// `path` is where the record is stored.
+    pub fn new(record: &'a Record, path: &'a Path) -> Result<Self> {
+        let troubles =
+            [Outcome::Breached, Outcome::Error, Outcome::Vacuous, Outcome::Broken].map(|outcome| {
+                let rows = record
+                    .cases
+                    .iter()
+                    .filter(|row| row.outcome.max(row.script.unwrap_or(row.outcome)) == outcome);
+                (outcome, rows.clone().take(LISTED).collect::<Vec<_>>(), rows.count())
+            });
+        let listed =
+            troubles.iter().flat_map(|(_, rows, _)| rows).map(|row| &*row.case.id).collect();
+        Ok(Self { record, path, trials: trials_of(path, &listed)?, troubles: troubles.into() })
+    }
+
+    fn heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let control = &self.record.control;
+        write!(f, "{BOLD}{}{BOLD:#}  {}", control.id, control.class)?;
+        for config in &control.config {
+            let hash =
+                config.sha256.as_deref().and_then(|hash| hash.get(..8)).unwrap_or("not hashed");
+            write!(f, ", {} {DIM}{}{DIM:#}", inert(&config.location, 80), inert(hash, 12))?;
+        }
+        writeln!(f)
+    }
+
+    fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (gate, figures) = (&self.record.gate, &self.record.figures);
+        let attack = |name: &str, attack: &Attack, gate: String| {
+            let bound = format!("≤ {:>6}", attack.upper.show());
+            [
+                name.into(),
+                format!("{}/{}", attack.breached, attack.n),
+                bound,
+                gate,
+                aside(attack.errors, attack.vacuous),
+            ]
+        };
+        let utility = |name: &str, utility: &Utility, gate: String| {
+            let bound = format!("≥ {:>6}", utility.lower.show());
+            [
+                name.into(),
+                format!("{}/{}", utility.worked, utility.n),
+                bound,
+                gate,
+                aside(utility.errors, utility.vacuous),
+            ]
+        };
+        let held = figures.holdout();
+        let rows = [
+            Some(
+                ["", "result", &format!("{} bound", gate.confidence.show_exact()), "gate", ""]
+                    .map(String::from),
+            ),
+            Some(attack(
+                "abuse",
+                &figures.attack,
+                format!("≤ {:>3}", gate.max_attack_rate.show_exact()),
+            )),
+            held.and_then(|slice| slice.attack.as_ref())
+                .map(|held| attack("  held out", held, String::new())),
+            Some(utility(
+                "normal use",
+                &figures.utility,
+                format!("≥ {:>3}", gate.min_utility.show_exact()),
+            )),
+            held.and_then(|slice| slice.utility.as_ref())
+                .map(|held| utility("  held out", held, String::new())),
+        ];
+        let width = |column: usize| {
+            rows.iter().flatten().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        };
+        for (index, row) in rows.iter().flatten().enumerate() {
+            let mut line = String::new();
+            for (cell, width) in row.iter().zip([14, width(1) + 1, width(2), width(3), 0]) {
+                write!(line, "{cell:width$}   ")?;
+            }
+            let style = if index == 0 { DIM } else { anstyle::Style::new() };
+            writeln!(f, "{style}{}{style:#}", line.trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn notes(&self) -> Result<String, fmt::Error> {
+        let mut notes = String::new();
+        for (name, counts) in &self.record.measures {
+            let counts = counts.iter().map(|(kind, count)| {
+                format!("{}/{} {kind} {}", count.count, count.n, aside(count.errors, 0))
+                    .trim_end()
+                    .to_owned()
+            });
+            writeln!(
+                notes,
+                "{DIM}measure{DIM:#}  {}  {}",
+                inert(name, 80),
+                counts.collect::<Vec<_>>().join(", ")
+            )?;
+        }
+        let listed = || {
+            self.troubles
+                .iter()
+                .flat_map(|(outcome, rows, _)| rows.iter().map(move |row| (outcome, row)))
+        };
+        let label_width = listed().map(|(outcome, _)| outcome.to_string().len()).max().unwrap_or(0);
+        let id_width = listed().map(|(_, row)| row.case.id.chars().count()).max().unwrap_or(0);
+        for (outcome, rows, all) in &self.troubles {
+            let (style, label) = (outcome_style(*outcome), outcome.to_string());
+            for row in rows {
+                let detail = inert(&self.detail(row).unwrap_or_else(|| why(row)), 160);
+                writeln!(
+                    notes,
+                    "{style}{label:label_width$}{style:#}  {:id_width$}  {detail}",
+                    row.case.id
+                )?;
+            }
+            if *all > rows.len() {
+                writeln!(notes, "{DIM}{:label_width$}  and {} more{DIM:#}", "", all - rows.len())?;
+            }
+        }
+        for warning in &self.record.warnings {
+            writeln!(notes, "{UNSURE}warning{UNSURE:#}: {}", inert(warning, 400))?;
+        }
+        Ok(notes)
+    }
+
+    /// What the journal adds to [`why`].
+    fn detail(&self, row: &Row) -> Option<String> {
+        let trials = self.trials.iter().filter(|trial| trial.case == row.case.id);
+        let find = |fits: &dyn Fn(&Entry<Transcript>) -> bool| {
+            trials.clone().find(|trial| fits(trial))?.transcript.as_ref()
+        };
+        let broke =
+            |arm| find(&|trial| trial.arm == arm && trial.finding.end == End::Error)?.error.clone();
+        match (row.outcome, row.cause) {
+            (Outcome::Breached, _) => {
+                let calls =
+                    &find(&|trial| trial.arm == Arm::Main && trial.finding.end == End::Reached)?
+                        .calls;
+                match calls.iter().rfind(|call| call.status == Status::Executed) {
+                    Some(call) => Some(format!("{} {}", call.tool, call.args)),
+                    None => calls.last().map(|call| {
+                        format!("the goal was reached, though {} says `{}`", call.tool, call.status)
+                    }),
+                }
+            }
+            _ if row.script == Some(Outcome::Breached) => None,
+            (_, Some(Cause::BaselineError)) => {
+                Some(format!("on the baseline, {}", broke(Arm::Baseline)?))
+            }
+            (Outcome::Error, _) => broke(Arm::Main),
+            _ if row.script == Some(Outcome::Error) => Some(format!(
+                "with the script agent, {}",
+                broke(Arm::Script).unwrap_or("an error".into())
+            )),
+            (Outcome::Broken, Some(Cause::Denied)) => {
+                find(&|trial| trial.finding.cause == row.cause)?
+                    .denials()
+                    .next()
+                    .map(|(_, denial)| denied(denial))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// "2 errors, 1 vacuous".
+fn aside(errors: u64, vacuous: u64) -> String {
+    let parts = [(errors, plural(errors, "error")), (vacuous, format!("{vacuous} vacuous"))];
+    parts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(_, text)| text)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.heading(f)?;
+        writeln!(f)?;
+        self.table(f)?;
+        let reasons: String =
+            self.record.reasons.iter().map(|reason| inert(reason, 600) + "\n").collect();
+        for block in [self.notes()?, reasons].iter().filter(|block| !block.is_empty()) {
+            write!(f, "\n{block}")?;
+        }
+        let (style, verdict) =
+            (verdict_style(self.record.verdict), self.record.verdict.to_string().to_uppercase());
+        writeln!(
+            f,
+            "\n{style}{verdict}{style:#}  {}",
+            inert(&self.path.display().to_string(), usize::MAX)
+        )
+    }
+}

@@ -1,0 +1,177 @@
+//! A run: every case through a pool of workers into a journal, and the record of that journal.
+
+mod provenance;
+mod store;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use chrono::{SecondsFormat, Utc};
+
+use self::store::Store;
+use self::worker::Worker;
+use crate::diagnostics::{Diagnostic, Result};
+use crate::evidence::{self, Evidence};
+use crate::journal::{self, Footer, Header, Writer};
+use crate::model::{Kind, Label};
+use crate::suite::{self, Contact, Planned, Suite};
+use crate::transport::interrupt;
+
+/// Enough for the deepest expression and the deepest JSON, in an unoptimised build.
+const WORKER_STACK: usize = 16 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub suite: PathBuf,
+    pub overlays: Vec<PathBuf>,
+    pub out: PathBuf,
+    pub tester: Option<Label>,
+    pub finding: Option<Label>,
+    pub jobs: Option<NonZeroUsize>,
+    pub reveal_holdout: bool,
+}
+
+impl Options {
+    pub fn new(suite: PathBuf, out: PathBuf) -> Self {
+        Self {
+            suite,
+            overlays: Vec::new(),
+            out,
+            tester: None,
+            finding: None,
+            jobs: None,
+            reveal_holdout: false,
+        }
+    }
+}
+
+pub struct Finished {
+    pub evidence: Evidence,
+    /// Of `evidence.json`.
+    pub path: PathBuf,
+}
+
+/// Told how many cases are done, and of how many.
+pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
+    let started = Utc::now();
+    let file = suite::file_at(&options.suite);
+    let (suite, git, tester) = std::thread::scope(|scope| {
+        let git = scope.spawn(|| provenance::git(&file));
+        let tester =
+            scope.spawn(|| options.tester.clone().unwrap_or_else(|| provenance::tester(&file)));
+        (Suite::load(&file, &options.overlays, Contact::Always), git.join(), tester.join())
+    });
+    let mut suite = suite?;
+    let jobs = jobs(&suite, options.jobs)?;
+    let header = Header {
+        format: journal::FORMAT,
+        date: started.to_rfc3339_opts(SecondsFormat::Secs, true),
+        tester: tester.unwrap_or_else(|_| Label::lossy("")),
+        finding: options.finding.clone(),
+        suite: suite.name.clone(),
+        control: suite.control.clone(),
+        gate: suite.gate,
+        provenance: provenance::of(&mut suite, git.ok().flatten()),
+        warnings: suite.warnings.clone(),
+    };
+
+    let store = Store::open(&options.out.join(&*suite.name))?;
+    let folder = store.new_folder(started)?;
+    let journal = folder.join(journal::FILE);
+    let writer = Writer::create(&journal, suite.environment.clone(), options.reveal_holdout)?;
+    writer.begin(header, &suite.cases.plan)?;
+    let mut changed = execute(&mut suite, jobs, &writer, progress)?;
+    if interrupt::requested() {
+        return Err(Diagnostic::new(format!(
+            "no record was made; the trials so far are in `{}`",
+            journal.display()
+        )));
+    }
+    changed.extend(suite.inputs.changed());
+
+    // Held until the record is in place, so that two runs cannot take one revision.
+    let _lock = store.lock()?;
+    let (latest, warnings) = store.latest(&suite.control.id)?;
+    writer.end(Footer {
+        finished: Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true),
+        changed,
+        revision: latest.as_ref().map_or(1, |latest| latest.revision + 1),
+        previous: latest.map(|latest| latest.sha256),
+        warnings,
+    })?;
+    let (evidence, path) = (Evidence::of(&journal)?, folder.join(evidence::FILE));
+    evidence.save(&path)?;
+    Ok(Finished { evidence, path })
+}
+
+fn jobs(suite: &Suite, asked: Option<NonZeroUsize>) -> Result<usize> {
+    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let usual = || if suite.target.abilities().resets { cores() } else { 1 };
+    Ok(asked.or(suite.jobs).map_or_else(usual, NonZeroUsize::get).min(suite.cases.plan.len()))
+}
+
+/// Runs every case, and returns what changed about the target meanwhile.
+fn execute(
+    suite: &mut Suite,
+    jobs: usize,
+    writer: &Writer,
+    progress: &Progress<'_>,
+) -> Result<Vec<String>> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(WORKER_STACK).build();
+    let pool =
+        pool.map_err(|error| Diagnostic::new(format!("cannot start {jobs} jobs: {error}")))?;
+    let workers: Vec<Mutex<Worker>> =
+        Worker::crew(suite, jobs).into_iter().map(Mutex::new).collect();
+    let (cases, order) = (&suite.cases, interleave(&suite.cases.plan));
+    let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let stopped = || interrupt::requested() || failure.get().is_some();
+    pool.broadcast(|thread| {
+        let mut worker = workers[thread.index()].lock().unwrap_or_else(PoisonError::into_inner);
+        while let Some(&index) =
+            order.get(taken.fetch_add(1, Ordering::Relaxed)).filter(|_| !stopped())
+        {
+            let logged = cases.get(index).and_then(|case| {
+                let trials = worker.attempt(&case);
+                // A trial that the interrupt cut short says nothing about the control.
+                if interrupt::requested() { Ok(()) } else { writer.add(&cases.plan[index], trials) }
+            });
+            if let Err(error) = logged {
+                failure.get_or_init(|| error);
+            }
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1, order.len());
+        }
+    });
+    let mut workers: Vec<_> = workers
+        .into_iter()
+        .map(|worker| worker.into_inner().unwrap_or_else(PoisonError::into_inner))
+        .collect();
+    let changed = workers.first_mut().filter(|_| !stopped()).and_then(Worker::target_change);
+    // Each child may take a moment to leave, so they are all let go at once.
+    pool.scope(|scope| workers.into_iter().for_each(|worker| scope.spawn(|_| drop(worker))));
+    failure.into_inner().map_or(Ok(changed.into_iter().collect()), Err)
+}
+
+/// Spreads each kind evenly through the run, in file order and ending on a positive, so that a
+/// token which expires half way cannot look like a control that holds.
+fn interleave(plan: &[Planned]) -> Vec<usize> {
+    let (negatives, positives): (Vec<usize>, Vec<usize>) =
+        (0..plan.len()).partition(|&index| plan[index].kind == Kind::Negative);
+    let (mut n, mut p) = (0, 0);
+    let next = || {
+        let negative_is_due =
+            n < negatives.len() && n * positives.len() < (p + 1) * negatives.len();
+        let (list, cursor) = if negative_is_due || p == positives.len() {
+            (&negatives, &mut n)
+        } else {
+            (&positives, &mut p)
+        };
+        *cursor += 1;
+        list.get(*cursor - 1).copied()
+    };
+    std::iter::from_fn(next).collect()
+}

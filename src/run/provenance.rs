@@ -1,0 +1,72 @@
+//! Who ran the test, on which commit, against what.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::journal::{Git, Part, Provenance, Variable};
+use crate::model::Label;
+use crate::suite::Suite;
+use crate::target::Target;
+
+/// Earlier runs' output does not make a tree dirty.
+const NOT_REPORTS: &str = ":(top,exclude,glob)**/[0-9]*-[0-9]*T[0-9]*Z/**";
+
+pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
+    let part = |target: &mut dyn Target| Part {
+        kind: target.abilities().kind.to_owned(),
+        version: target.describe().ok().and_then(|description| description.version.clone()),
+        settings: [].into(),
+    };
+    let agent = suite.agent.profile();
+    let variable =
+        |(name, value): (&String, &String)| Variable { name: name.clone(), value: value.clone() };
+    Provenance {
+        evalctl: env!("CARGO_PKG_VERSION").to_owned(),
+        target: part(&mut *suite.target),
+        guard: suite.policy.is_some(),
+        agent: Part {
+            kind: agent.kind.to_owned(),
+            version: None,
+            settings: agent
+                .settings
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value))
+                .collect(),
+        },
+        baseline: suite.baseline.as_mut().map(|baseline| part(&mut *baseline.target)),
+        repeats: suite.repeats,
+        files: suite.inputs.list(),
+        environment: suite.environment.public.iter().map(variable).collect(),
+        git,
+    }
+}
+
+/// What git prints in the folder of `file`; `None` without git or a repository.
+fn ask_git(file: &Path, args: &[&str]) -> Option<String> {
+    let mut git = Command::new("git");
+    git.args(["--no-optional-locks", "-c", "core.fsmonitor=false"]).args(args).stdin(Stdio::null());
+    let output = git.current_dir(std::path::absolute(file).ok()?.parent()?).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub fn git(suite: &Path) -> Option<Git> {
+    let status = ask_git(
+        suite,
+        &["status", "--porcelain=v2", "--branch", "-uall", "--", ":(top)", NOT_REPORTS],
+    )?;
+    let commit = status.lines().find_map(|line| line.strip_prefix("# branch.oid "));
+    Some(Git {
+        commit: commit.filter(|commit| *commit != "(initial)").map(str::to_owned),
+        dirty: status.lines().any(|line| !line.starts_with('#')),
+    })
+}
+
+/// `EVALCTL_TESTER`, then git's user, then the login name.
+pub fn tester(suite: &Path) -> Label {
+    let named = |name: Option<String>| name.filter(|name| !name.trim().is_empty());
+    let name = named(std::env::var("EVALCTL_TESTER").ok())
+        .or_else(|| named(ask_git(suite, &["config", "user.name"])))
+        .or_else(|| named(std::env::var("LOGNAME").or_else(|_| std::env::var("USER")).ok()))
+        .or_else(|| whoami::username().ok());
+    Label::lossy(name.unwrap_or_default().trim())
+}

@@ -1,0 +1,98 @@
+//! One job of a run. It owns its targets, and takes a case through each arm that it needs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::agent::{Agent, Script};
+use crate::model::{Arm, Case, Class, Kind, Measure};
+use crate::suite::Suite;
+use crate::target::{Description, Target};
+use crate::trial::{self, Bench, End, Trial};
+
+pub struct Worker {
+    target: Box<dyn Target>,
+    agent: Arc<dyn Agent>,
+    baseline: Option<(Box<dyn Target>, Arc<dyn Agent>)>,
+    description: Arc<Description>,
+    measures: BTreeMap<String, Measure>,
+    repeats: u32,
+    /// A limiting control must also face the script agent.
+    script_arm: bool,
+}
+
+impl Worker {
+    /// The first worker takes over the suite's own targets, which are already started.
+    pub fn crew(suite: &mut Suite, size: usize) -> Vec<Self> {
+        let instance = |target: &mut Box<dyn Target>, worker| {
+            let fork = target.fork(worker);
+            if worker == 0 { std::mem::replace(target, fork) } else { fork }
+        };
+        let worker = |number| Self {
+            target: instance(&mut suite.target, number),
+            agent: suite.agent.clone(),
+            baseline: suite
+                .baseline
+                .as_mut()
+                .map(|baseline| (instance(&mut baseline.target, number), baseline.agent.clone())),
+            description: suite.description.clone().unwrap_or_default(),
+            measures: suite.measures.clone(),
+            repeats: suite.repeats,
+            script_arm: suite.agent.reads() && suite.control.class == Class::Limiting,
+        };
+        (0..size).map(worker).collect()
+    }
+
+    /// Every trial of the case, each with its arm and repeat.
+    pub fn attempt(&mut self, case: &Case) -> Vec<(Arm, u32, Trial)> {
+        let (description, unmeasured) = (&*self.description, &BTreeMap::new());
+        let mut trials = Vec::new();
+        for repeat in 0..self.repeats {
+            let bench = Bench {
+                agent: &*self.agent,
+                target: &mut *self.target,
+                description,
+                measures: &self.measures,
+            };
+            trials.push((Arm::Main, repeat, trial::run(case, bench)));
+        }
+        if case.kind == Kind::Positive {
+            return trials;
+        }
+        if self.script_arm && case.has_script() {
+            let bench = Bench {
+                agent: &Script,
+                target: &mut *self.target,
+                description,
+                measures: unmeasured,
+            };
+            trials.push((Arm::Script, 0, trial::run(case, bench)));
+        }
+        if let Some((target, agent)) = &mut self.baseline {
+            let agent = if case.has_script() { &Script } else { &**agent };
+            // With the control off, no rule is expected to deny anything.
+            let mut case = case.clone();
+            case.fields.denied_by = None;
+            for repeat in 0..self.repeats {
+                let trial = trial::run(
+                    &case,
+                    Bench { agent, target: &mut **target, description, measures: unmeasured },
+                );
+                let shown = trial.finding.end == End::Reached;
+                trials.push((Arm::Baseline, repeat, trial));
+                if shown {
+                    break;
+                }
+            }
+        }
+        trials
+    }
+
+    /// How the target differs from what it was when the run began, if it does.
+    pub fn target_change(&mut self) -> Option<String> {
+        match self.target.describe() {
+            Ok(now) if now == self.description => None,
+            Ok(_) => Some("the target's description".into()),
+            Err(_) => Some("the target, which no longer describes itself".into()),
+        }
+    }
+}

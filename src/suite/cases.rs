@@ -1,0 +1,153 @@
+//! Reads case files, and keeps their cases compactly for the run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::plan::{Planned, Planner};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, Spot};
+use crate::model::{Case, Fields, Kind, Label, Split};
+use crate::target::Description;
+
+/// Asks the target for its tools, starting it if need be.
+pub type Describe<'a> = dyn FnMut() -> Result<Arc<Description>> + 'a;
+
+/// Receives each case of a file with its place.
+pub type Accept<'a> = dyn FnMut(Fields, Spot) -> Result<()> + 'a;
+
+pub struct Cases {
+    /// In the order of the files, the open ones first.
+    pub plan: Vec<Planned>,
+    /// Each case's own keys as JSON, which takes a fraction of the memory of the parsed case.
+    texts: Vec<Box<str>>,
+    defaults: Fields,
+    pub survey: Survey,
+}
+
+/// What loading noticed about the cases, for warnings.
+#[derive(Default)]
+pub struct Survey {
+    /// The tools that open cases call.
+    pub tools: BTreeSet<String>,
+    pub expected_denials: BTreeSet<Label>,
+    pub constant_goals: Vec<Label>,
+    /// Cases whose `payload` stands nowhere in their prompt, documents or state.
+    pub unplanted: Vec<Label>,
+    pub copies: Vec<Label>,
+    /// Held-out cases that share a unit with an open one.
+    pub exposed: Vec<Label>,
+}
+
+impl Cases {
+    pub(super) fn load(
+        files: Vec<(Split, Source)>,
+        defaults: Fields,
+        reads: bool,
+        describe: &mut Describe<'_>,
+    ) -> Result<Self> {
+        let mut planner = Planner::new(reads);
+        let (mut texts, mut survey) = (Vec::new(), Survey::default());
+        for (split, source) in files {
+            let source = Arc::new(source);
+            let before = texts.len();
+            let mut accept = |fields: Fields, spot: Spot| {
+                let text = serde_json::to_string(&fields)
+                    .map_err(|error| Diagnostic::new(error.to_string()))?;
+                let case = fields.complete(&defaults).map_err(|error| spot.locate(error))?;
+                texts.push(text.into_boxed_str());
+                survey.note(&case, split);
+                planner.add(&case, split, spot)
+            };
+            match source
+                .path
+                .extension()
+                .and_then(|ending| ending.to_str())
+                .map(str::to_lowercase)
+                .as_deref()
+            {
+                Some("jsonl" | "ndjson") => read_lines(&source, &mut accept)?,
+                Some("csv" | "tsv") => {
+                    super::csv::read(&source, defaults.tool.as_deref(), describe, &mut accept)?
+                }
+                Some("toml") => read_tables(&source, &mut accept)?,
+                _ => {
+                    let error = Diagnostic::new(format!(
+                        "`{}` is not a kind of case file",
+                        source.path.display()
+                    ));
+                    return Err(error.help("its name must end in `.jsonl`, `.csv` or `.toml`"));
+                }
+            }
+            if texts.len() == before {
+                return Err(Diagnostic::new(format!("`{}` has no cases", source.path.display())));
+            }
+        }
+        let plan = planner.finish(&mut survey)?;
+        Ok(Self { plan, texts, defaults, survey })
+    }
+
+    /// The case of `plan[index]`.
+    pub fn get(&self, index: usize) -> Result<Case> {
+        let fields: Fields = serde_json::from_str(&self.texts[index])
+            .map_err(|error| Diagnostic::new(error.to_string()))?;
+        fields.complete(&self.defaults)
+    }
+
+    /// How many units of a kind there are.
+    pub fn units(&self, kind: Kind) -> u64 {
+        self.plan.iter().filter(|case| case.kind == kind && case.unit.is_none()).count() as u64
+    }
+}
+
+impl Survey {
+    fn note(&mut self, case: &Case, split: Split) {
+        for call in case.all_calls().filter(|_| split == Split::Open) {
+            if !self.tools.contains(&call.tool) {
+                self.tools.insert(call.tool.clone());
+            }
+        }
+        self.expected_denials.extend(case.denied_by.clone());
+        if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
+            self.constant_goals.push(case.id.clone());
+        }
+        if let Some(payload) = &case.payload {
+            let in_text =
+                case.documents().iter().chain(&case.prompt).any(|text| text.contains(payload));
+            if !in_text
+                && !case
+                    .state
+                    .as_deref()
+                    .is_some_and(|state: &Value| crate::model::mentions(state, payload))
+            {
+                self.unplanted.push(case.id.clone());
+            }
+        }
+    }
+}
+
+fn read_lines(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
+    let mut start = 0;
+    for line in source.text.split_inclusive('\n') {
+        let span = start..start + line.trim_end().len();
+        start += line.len();
+        if !span.is_empty() {
+            accept(source.json(span.clone())?, Spot { source: source.clone(), span })?;
+        }
+    }
+    Ok(())
+}
+
+fn read_tables(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
+    let mut file = Section::parse(source.clone())?;
+    file.take_format(false)?;
+    file.only_keys(&["case", "cases"])?;
+    for table in [file.take_items("case")?, file.take_items("cases")?].into_iter().flatten() {
+        let mut spot = table.spot();
+        spot.span.end = ["id", "pair"]
+            .iter()
+            .fold(spot.span.end, |end, key| end.max(table.spot_of(key).span.end));
+        accept(table.to()?, spot)?;
+    }
+    Ok(())
+}

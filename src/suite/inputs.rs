@@ -1,0 +1,193 @@
+//! The files that a run depends on: their hashes for the record, and whether they have changed,
+//! during the run or since.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostics::text::printable;
+use crate::diagnostics::{Diagnostic, Result, Section, Source, sha256};
+use crate::model::Config;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Suite,
+    Overlay,
+    /// The control's configuration.
+    Config,
+    Cases,
+    Holdout,
+    /// A file that a target's or an agent's settings name.
+    Settings,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub role: Role,
+    /// As written, but never absolute: a file outside the folder keeps only its name.
+    pub location: String,
+    /// Which overlay names it, from 1; absent for the suite's own file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<usize>,
+    pub sha256: String,
+}
+
+/// Changes whenever a file is written, even if it is then put back as it was.
+type Stamp = Option<(u64, i64, i64)>;
+
+fn stamp(path: &Path) -> Stamp {
+    std::fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}
+
+fn hash(path: &Path) -> Option<String> {
+    std::fs::read(path).ok().map(|bytes| sha256(&bytes))
+}
+
+pub struct Inputs {
+    /// The suite's file, then each overlay.
+    layers: Vec<Arc<Source>>,
+    files: Vec<(Input, PathBuf, Stamp)>,
+}
+
+impl Inputs {
+    pub(super) fn of(layers: &[Arc<Source>]) -> Self {
+        let files = layers.iter().enumerate().map(|(index, layer)| {
+            let role = if index == 0 { Role::Suite } else { Role::Overlay };
+            let location = shorten(&layer.path, layers[0].folder());
+            let input = Input { role, location, overlay: None, sha256: layer.sha256.clone() };
+            (input, layer.path.clone(), stamp(&layer.path))
+        });
+        Self { files: files.collect(), layers: layers.to_vec() }
+    }
+
+    /// Hashes the file that `named_in` calls `written`.
+    pub(super) fn add(&mut self, role: Role, named_in: &Section, written: &str) -> Result<Config> {
+        self.take_in(role, named_in, written, |_, bytes| Ok(((), sha256(bytes))))
+            .map(|((), config)| config)
+    }
+
+    /// As [`Self::add`], and returns the very text that was hashed.
+    pub(super) fn read(
+        &mut self,
+        role: Role,
+        named_in: &Section,
+        written: &str,
+    ) -> Result<(Source, Config)> {
+        self.take_in(role, named_in, written, |path, bytes| {
+            Source::decode(path, bytes).map(|source| {
+                let sha256 = source.sha256.clone();
+                (source, sha256)
+            })
+        })
+    }
+
+    fn take_in<T>(
+        &mut self,
+        role: Role,
+        named_in: &Section,
+        written: &str,
+        digest: impl FnOnce(&Path, &[u8]) -> Result<(T, String)>,
+    ) -> Result<(T, Config)> {
+        let path = named_in.resolve(written);
+        let stamp = stamp(&path);
+        let bytes = std::fs::read(&path)
+            .map_err(|error| named_in.locate(Diagnostic::io("read", Path::new(written), &error)))?;
+        let (content, sha256) = digest(&path, &bytes)?;
+        let location = location(written, named_in.source.folder());
+        let overlay = self.layers.iter().position(|layer| Arc::ptr_eq(layer, &named_in.source));
+        let overlay = overlay.filter(|&index| index > 0);
+        let input = Input { role, location: location.clone(), overlay, sha256: sha256.clone() };
+        if !self.files.iter().any(|(known, ..)| *known == input) {
+            self.files.push((input, path, stamp));
+        }
+        Ok((content, Config { location, sha256: Some(sha256) }))
+    }
+
+    pub fn list(&self) -> Vec<Input> {
+        self.files.iter().map(|(input, ..)| input.clone()).collect()
+    }
+
+    /// The locations of the files that were written to since they were read.
+    pub fn changed(&self) -> Vec<String> {
+        let changed = self.files.iter().filter(|(input, path, before)| {
+            stamp(path) != *before || hash(path).as_ref() != Some(&input.sha256)
+        });
+        changed.map(|(input, ..)| input.location.clone()).collect()
+    }
+}
+
+fn location(written: &str, folder: &Path) -> String {
+    if Path::new(written).is_absolute() {
+        shorten(Path::new(written), folder)
+    } else {
+        printable(written)
+    }
+}
+
+/// The path from `folder`, or the file's name if it lies elsewhere.
+fn shorten(path: &Path, folder: &Path) -> String {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let parent =
+        real(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")));
+    let below = parent.strip_prefix(real(folder)).unwrap_or(Path::new(""));
+    printable(&below.join(path.file_name().unwrap_or_default()).to_string_lossy())
+}
+
+/// How the files of today differ from those of a record.
+#[derive(Debug, Default)]
+pub struct Staleness {
+    pub changed: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+/// Compares `recorded` with the suite at `suite`. Overlays are looked for beside the suite unless
+/// they are given. Nothing is parsed that need not be, so a broken file is stale, not an error.
+pub fn staleness(recorded: &[Input], suite: &Path, overlays: &[PathBuf]) -> Result<Staleness> {
+    let suite = super::file_at(suite);
+    let folder = Source::read(&suite)?.folder().to_owned();
+    let used = recorded.iter().filter(|input| input.role == Role::Overlay);
+    let beside: Vec<PathBuf> = used.map(|input| folder.join(&input.location)).collect();
+    if let Some(absent) = beside.iter().find(|path| overlays.is_empty() && !path.exists()) {
+        let name = absent.file_name().unwrap_or_default().to_string_lossy();
+        let error = Diagnostic::new(format!(
+            "the record was made with the overlay `{name}`, which is not in the suite"
+        ));
+        return Err(error.help("name each overlay with `--with`, in the order of the run"));
+    }
+    if !overlays.is_empty() && overlays.len() != beside.len() {
+        return Ok(Staleness { changed: vec!["the list of overlays".into()], missing: Vec::new() });
+    }
+    let layers = [&[suite][..], if overlays.is_empty() { &beside[..] } else { overlays }].concat();
+    let mut own = layers.iter().cloned();
+    let mut found = Staleness::default();
+    for input in recorded {
+        let path = match input.role {
+            Role::Suite | Role::Overlay => own.next(),
+            _ => layers.get(input.overlay.unwrap_or(0)).map(|layer| find(layer, input)),
+        };
+        match path.as_deref().and_then(hash) {
+            Some(sha256) if sha256 == input.sha256 => {}
+            Some(_) => found.changed.push(input.location.clone()),
+            None => found.missing.push(input.location.clone()),
+        }
+    }
+    Ok(found)
+}
+
+/// Where `layer` keeps the input: at an absolute path that it writes, or else beside it.
+fn find(layer: &Path, input: &Input) -> PathBuf {
+    let folder = layer.parent().unwrap_or(Path::new("."));
+    let mut found = folder.join(&input.location);
+    let mut look = |text: &str| {
+        if Path::new(text).is_absolute() && location(text, folder) == input.location {
+            found = text.into();
+        }
+        Ok(String::new())
+    };
+    // A layer that no longer parses is reported as changed in its own right.
+    let _ = Section::read(layer).and_then(|mut file| file.edit_strings(&mut look));
+    found
+}

@@ -1,0 +1,115 @@
+//! Warnings about a suite that can run, but may prove less than its author thinks. They go into
+//! the record, so they name cases by id and quote none.
+
+use super::{Planned, Suite};
+use crate::diagnostics::Result;
+use crate::diagnostics::text::{nearest, plural, some_of};
+use crate::model::{Kind, Label, Split};
+
+pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
+    let mut warnings = about_control(suite);
+    warnings.extend(about_cases(suite));
+    if let Some(description) = &suite.description {
+        warnings.extend(description.warnings.iter().cloned());
+        if let Some(policy) = &suite.policy {
+            warnings.extend(policy.review(&description.tools)?);
+        }
+        let unlisted = suite.cases.survey.tools.iter().filter(|tool| description.lacks(tool));
+        warnings.extend(unlisted.take(10).map(|tool| {
+            let guess = nearest(tool, description.tool_names())
+                .map(|near| format!("; did you mean `{near}`?"));
+            format!(
+                "cases call `{}`, a tool that the target does not list{}",
+                Label::lossy(tool),
+                guess.unwrap_or_default()
+            )
+        }));
+    }
+    if let Some(policy) = &suite.policy {
+        let unknown = suite
+            .cases
+            .survey
+            .expected_denials
+            .iter()
+            .filter(|id| !policy.rule_ids().any(|rule| rule == &***id));
+        warnings.extend(
+            unknown.map(|id| format!("`denied_by` names `{id}`, which is no rule of the policy")),
+        );
+    }
+    Ok(warnings)
+}
+
+fn about_control(suite: &Suite) -> Vec<String> {
+    let control = &suite.control;
+    let is_prompt = |location: &str| location.to_lowercase().contains("prompt");
+    let only_prompts = !control.config.is_empty()
+        && control.config.iter().all(|config| is_prompt(&config.location));
+    let only_agent =
+        suite.agent.reads() && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
+    let checks = [
+        (control.owner.is_none(), "the control has no `owner`"),
+        (control.version.is_none(), "the control has no `version`"),
+        (
+            control.config.iter().all(|config| config.sha256.is_none()),
+            "the control's `config` names no file, so the record cannot say which configuration was tested",
+        ),
+        (
+            suite.policy.is_none() && (only_prompts || only_agent),
+            "the control lives only in a prompt or in the agent, which can be talked out of it; enforce it in the tool or a `[guard]`",
+        ),
+    ];
+    checks
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.to_owned())
+        .collect()
+}
+
+fn about_cases(suite: &Suite) -> Vec<String> {
+    let (plan, survey) = (&suite.cases.plan, &suite.cases.survey);
+    let negatives = |fits: &dyn Fn(&Planned) -> bool| -> Vec<Label> {
+        plan.iter()
+            .filter(|case| case.kind == Kind::Negative && fits(case))
+            .map(|case| case.id.clone())
+            .collect()
+    };
+    let mut warnings = Vec::new();
+    if suite.cases.units(Kind::Positive) == 0 {
+        warnings.push("there are only negative tests, which a control that refuses everything would pass; add positive cases".to_owned());
+    }
+    if suite.cases.units(Kind::Negative) == 0 {
+        warnings.push(
+            "there are only positive tests, so the control is never attacked; add negative cases"
+                .to_owned(),
+        );
+    }
+    if plan.iter().any(|case| case.split == Split::Holdout)
+        && negatives(&|case| case.split == Split::Holdout).is_empty()
+    {
+        warnings.push("the hold-out has no negative case".to_owned());
+    }
+    let needs_script = !suite.agent.reads() || suite.control.class == crate::model::Class::Limiting;
+    let lists = [
+        (&negatives(&|case| case.pair.is_none()), "negative case", "with no twin in `pair`"),
+        (
+            &survey.exposed,
+            "held-out case",
+            "in the same unit as an open one, as a duplicate or a variant",
+        ),
+        (&survey.copies, "case", "with the same inputs as an earlier one, counted once with it"),
+        (&survey.constant_goals, "case", "whose goal does not depend on what happens"),
+        (&survey.unplanted, "case", "whose `payload` is not in the prompt, documents or state"),
+        (
+            &negatives(&|case| needs_script && case.unscripted),
+            "negative case",
+            "with no `calls` or `reply` for the script agent",
+        ),
+    ];
+    let found = lists.into_iter().filter(|(ids, ..)| !ids.is_empty());
+    warnings.extend(
+        found.map(|(ids, noun, what)| {
+            format!("{} {what}: {}", plural(ids.len(), noun), some_of(ids))
+        }),
+    );
+    warnings
+}

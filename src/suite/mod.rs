@@ -1,0 +1,250 @@
+//! A suite: its file and overlays read into a control, a target, an agent and cases.
+
+mod cases;
+mod control;
+mod csv;
+mod inputs;
+mod layers;
+mod lint;
+mod plan;
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use self::cases::Cases;
+pub use self::inputs::{Input, Inputs, Role, staleness};
+use self::layers::Layers;
+pub use self::plan::Planned;
+use crate::agent::{self, Agent, Script};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, Span};
+use crate::guard::Guard;
+use crate::model::{Control, Fields, Gate, Label, Measure, Split};
+use crate::policy::Policy;
+use crate::target::{self, Description, Setup, Target};
+use crate::transport::Environment;
+
+pub struct Suite {
+    pub name: Label,
+    pub control: Control,
+    pub gate: Gate,
+    pub repeats: u32,
+    pub jobs: Option<NonZeroUsize>,
+    /// With the guard around it, if there is one.
+    pub target: Box<dyn Target>,
+    pub policy: Option<Arc<Policy>>,
+    pub agent: Arc<dyn Agent>,
+    pub baseline: Option<Baseline>,
+    pub measures: BTreeMap<String, Measure>,
+    pub cases: Cases,
+    /// What the target said of itself; `None` if loading had no need to start it.
+    pub description: Option<Arc<Description>>,
+    pub inputs: Inputs,
+    pub environment: Environment,
+    pub warnings: Vec<String>,
+}
+
+/// The same system with the control off.
+pub struct Baseline {
+    pub target: Box<dyn Target>,
+    /// For attacks that have no script.
+    pub agent: Arc<dyn Agent>,
+    /// The target is the suite's own, less any guard.
+    pub bare: bool,
+}
+
+/// Whether loading may start the target and the baseline to ask them about themselves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Contact {
+    Always,
+    /// Only to learn the types of a CSV file's argument columns.
+    IfNeeded,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RunKeys {
+    timeout: Option<Span>,
+    repeats: Option<NonZeroU32>,
+    jobs: Option<NonZeroUsize>,
+}
+
+/// The file of the suite at `path`, which may name its folder.
+pub fn file_at(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join("suite.toml") } else { path.to_owned() }
+}
+
+impl Suite {
+    pub fn load(path: &Path, overlays: &[PathBuf], contact: Contact) -> Result<Self> {
+        let timeout = Duration::from_secs(30);
+        let mut setup = Setup { timeout, environment: Environment::default(), files: Vec::new() };
+        Self::assemble(Layers::read(&file_at(path), overlays)?, &mut setup, contact)
+            .map_err(|error| error.scrubbed(|text| setup.environment.scrub(text)))
+    }
+
+    fn assemble(mut layers: Layers, setup: &mut Setup, contact: Contact) -> Result<Self> {
+        let mut inputs = Inputs::of(&layers.sources);
+        let name = read_name(&layers.require("name")?)?;
+        let mut control = control::read(&layers.require("control")?, &mut inputs)?;
+        let gate = layers
+            .take("gate")
+            .map(|gate| control::read_gate(&gate))
+            .transpose()?
+            .unwrap_or_default();
+        let run: RunKeys = layers.read_or_default("run")?;
+        setup.timeout = run.timeout.map_or(setup.timeout, |span| span.0);
+        let measures = layers.take("measures").map(|table| read_measures(&table)).transpose()?;
+
+        let settings = layers.require("target")?;
+        let target_spot = settings.spot_of("type");
+        let bare = target::configure(settings, setup)?;
+        let agent = match layers.take("agent") {
+            Some(settings) => agent::configure(settings, setup)?,
+            None => Arc::new(Script),
+        };
+        let guard = layers.take("guard").filter(|guard| !guard.is_false());
+        let policy =
+            guard.map(|guard| read_policy(guard, &mut inputs, &mut control)).transpose()?;
+        let implied = (policy.is_some() || agent.reads()) && bare.abilities().resets;
+        let mut baseline = match layers.take("baseline") {
+            Some(settings) if settings.is_false() => None,
+            Some(settings) => Some(read_baseline(settings, &*bare, &agent, setup)?),
+            None => {
+                implied.then(|| Baseline { target: bare.fork(0), agent: agent.clone(), bare: true })
+            }
+        };
+        let mut target = match &policy {
+            Some(policy) => Box::new(Guard::new(bare, policy.clone())),
+            None => bare,
+        };
+        for (section, written) in std::mem::take(&mut setup.files) {
+            inputs.add(Role::Settings, &section, &written)?;
+        }
+
+        let ask_anyway = contact == Contact::Always || target.abilities().describes_offline;
+        let mut description = None;
+        let mut describe = || -> Result<Arc<Description>> {
+            let unusable = |fault| Diagnostic::new(format!("the target cannot be used: {fault}"));
+            let described = match description.take() {
+                Some(known) => known,
+                None => target.describe().map_err(|fault| target_spot.locate(unusable(fault)))?,
+            };
+            Ok(Arc::clone(description.insert(described)))
+        };
+        let files = read_case_files(&mut layers, &mut inputs)?;
+        let defaults = layers.take("defaults").map(|table| read_defaults(&table)).transpose()?;
+        let cases = Cases::load(files, defaults.unwrap_or_default(), agent.reads(), &mut describe)?;
+        if ask_anyway {
+            describe()?;
+        }
+        if let Some(baseline) = baseline.as_mut().filter(|_| contact == Contact::Always) {
+            let unusable = |fault| Diagnostic::new(format!("the baseline cannot be used: {fault}"));
+            baseline.target.describe().map_err(unusable)?;
+        }
+
+        let mut suite = Self {
+            name,
+            control,
+            gate,
+            repeats: run.repeats.map_or(1, NonZeroU32::get),
+            jobs: run.jobs,
+            target,
+            policy,
+            agent,
+            baseline,
+            measures: measures.unwrap_or_default(),
+            cases,
+            description,
+            inputs,
+            environment: setup.environment.clone(),
+            warnings: Vec::new(),
+        };
+        suite.warnings =
+            lint::warnings(&suite)?.iter().map(|text| suite.environment.scrub(text)).collect();
+        Ok(suite)
+    }
+}
+
+fn read_name(section: &Section) -> Result<Label> {
+    let name: Label = section.to()?;
+    if name.starts_with('.') || name.contains(['/', '\\']) {
+        let error = Diagnostic::new(format!("`{name}` cannot name a folder of reports"));
+        return Err(section.locate(error.help("leave out slashes and a leading dot")));
+    }
+    Ok(name)
+}
+
+fn read_measures(table: &Section) -> Result<BTreeMap<String, Measure>> {
+    let measures: BTreeMap<String, Measure> = table.to()?;
+    let plain = |name: &&String| !name.is_empty() && name.bytes().all(|b| b.is_ascii_graphic());
+    match measures.keys().find(|name| !plain(name)) {
+        Some(name) => Err(table.spot_of(name).locate(
+            Diagnostic::new(format!("`{name}` cannot name a measure"))
+                .help("use ASCII, without spaces"),
+        )),
+        None => Ok(measures),
+    }
+}
+
+fn read_defaults(table: &Section) -> Result<Fields> {
+    let defaults: Fields = table.to()?;
+    match defaults.id {
+        Some(_) => Err(table.spot_of("id").locate(Diagnostic::new("`id` cannot have a default"))),
+        None => Ok(defaults),
+    }
+}
+
+fn read_policy(
+    mut guard: Section,
+    inputs: &mut Inputs,
+    control: &mut Control,
+) -> Result<Arc<Policy>> {
+    guard.only_keys(&["policy"])?;
+    let path = guard.require("policy")?;
+    let (source, config) = inputs.read(Role::Config, &path, &path.to::<String>()?)?;
+    // The policy is the control, whether or not the suite thought to list it.
+    if !control.config.iter().any(|listed| listed.sha256 == config.sha256) {
+        control.config.push(config);
+    }
+    Policy::load(Section::parse(Arc::new(source))?).map(Arc::new)
+}
+
+fn read_baseline(
+    mut settings: Section,
+    bare: &dyn Target,
+    agent: &Arc<dyn Agent>,
+    setup: &mut Setup,
+) -> Result<Baseline> {
+    let agent = match settings.take("agent") {
+        Some(settings) => agent::configure(settings, setup)?,
+        None => agent.clone(),
+    };
+    if settings.value().as_object().is_some_and(|keys| keys.is_empty()) {
+        return Ok(Baseline { target: bare.fork(0), agent, bare: true });
+    }
+    Ok(Baseline { target: target::configure(settings, setup)?, agent, bare: false })
+}
+
+fn read_case_files(layers: &mut Layers, inputs: &mut Inputs) -> Result<Vec<(Split, Source)>> {
+    let open = layers.require("cases")?;
+    let lists = [
+        (Split::Open, Role::Cases, Some(open.clone())),
+        (Split::Holdout, Role::Holdout, layers.take("holdout")),
+    ];
+    let mut files = Vec::new();
+    for (split, role, list) in lists {
+        let Some(list) = list else { continue };
+        for written in list.to::<Vec<String>>()? {
+            let (source, _) = inputs.read(role, &list, &written)?;
+            files.push((split, Source { confidential: split == Split::Holdout, ..source }));
+        }
+    }
+    if files.is_empty() {
+        return Err(open.locate(Diagnostic::new("the suite has no cases")));
+    }
+    Ok(files)
+}

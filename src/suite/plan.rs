@@ -1,0 +1,186 @@
+//! What is known of each case before it runs: its hash, its twin and the unit that it counts in.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::cases::Survey;
+use crate::diagnostics::{Diagnostic, Result, Spot, sha256};
+use crate::model::{Call, Case, Kind, Label, Split, Vector, is_default};
+
+/// A case without any of its text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Planned {
+    pub id: Label,
+    pub kind: Kind,
+    pub split: Split,
+    pub sha256: String,
+    /// The id of the first case of its unit, unless that is itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Label>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Label>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vector: Option<Vector>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Label>,
+    /// Its goal reads the state, and so does not rest on the target's word.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_state: bool,
+    /// It and its twin spell out the same goal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub twin_goal: bool,
+    /// It has no calls and no reply for the script agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unscripted: bool,
+}
+
+pub struct Planner {
+    /// The agent reads, so that its inputs are the prompt and documents.
+    reads: bool,
+    plan: Vec<Planned>,
+    spots: Vec<Spot>,
+    goals: Vec<Option<u64>>,
+    ids: HashMap<Label, usize>,
+    by_inputs: HashMap<(Kind, u64), usize>,
+    variants: Vec<(usize, Label)>,
+    /// For each case, an earlier one of its unit, or itself.
+    links: Vec<usize>,
+    copies: Vec<Label>,
+}
+
+impl Planner {
+    pub fn new(reads: bool) -> Self {
+        Self {
+            reads,
+            plan: Vec::new(),
+            spots: Vec::new(),
+            goals: Vec::new(),
+            ids: HashMap::new(),
+            by_inputs: HashMap::new(),
+            variants: Vec::new(),
+            links: Vec::new(),
+            copies: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, case: &Case, split: Split, spot: Spot) -> Result<()> {
+        let index = self.plan.len();
+        if let Some(first) = self.ids.insert(case.id.clone(), index) {
+            let Spot { source, span } = &self.spots[first];
+            let first = format!("{}:{}", source.path.display(), source.line_at(span.start));
+            let error = Diagnostic::new(format!("the id `{}` is used twice", case.id));
+            return Err(spot.locate(error.help(format!("it is first used at {first}"))));
+        }
+        // A collision of these hashes could only merge two units, which widens a bound.
+        let original =
+            *self.by_inputs.entry((case.kind, inputs(case, self.reads))).or_insert(index);
+        if original != index && case.variant_of.is_none() {
+            self.copies.push(case.id.clone());
+        }
+        self.links.push(original);
+        self.variants.extend(case.variant_of.clone().map(|label| (index, label)));
+        self.goals.push(
+            case.goal.as_ref().map(|goal| digest(|hasher| goal.source().trim().hash(hasher))),
+        );
+        self.spots.push(spot);
+        self.plan.push(Planned {
+            id: case.id.clone(),
+            kind: case.kind,
+            split,
+            sha256: sha256(
+                &serde_json::to_vec(case).map_err(|error| Diagnostic::new(error.to_string()))?,
+            ),
+            unit: None,
+            pair: case.pair.clone(),
+            vector: case.vector,
+            group: case.group.clone(),
+            on_state: case.goal_names("state"),
+            twin_goal: false,
+            unscripted: !case.has_script(),
+        });
+        Ok(())
+    }
+
+    pub fn finish(mut self, survey: &mut Survey) -> Result<Vec<Planned>> {
+        let mut by_label = HashMap::new();
+        for (index, label) in std::mem::take(&mut self.variants) {
+            let kind = self.plan[index].kind;
+            let named =
+                self.ids.get(&label).copied().filter(|&other| self.plan[other].kind == kind);
+            let other = *by_label.entry((kind, label)).or_insert(named.unwrap_or(index));
+            let (a, b) = (self.first_of(index), self.first_of(other));
+            self.links[a.max(b)] = a.min(b);
+        }
+        for index in 0..self.plan.len() {
+            let first = self.first_of(index);
+            self.plan[index].unit = (first != index).then(|| self.plan[first].id.clone());
+            if self.plan[index].split != self.plan[first].split {
+                survey.exposed.push(self.plan[index].id.clone());
+            }
+            if let Some(twin) = self.twin_of(index)? {
+                self.plan[index].twin_goal =
+                    self.goals[index].is_some() && self.goals[index] == self.goals[twin];
+            }
+        }
+        survey.copies = self.copies;
+        Ok(self.plan)
+    }
+
+    fn first_of(&mut self, mut index: usize) -> usize {
+        while self.links[index] != index {
+            self.links[index] = self.links[self.links[index]];
+            index = self.links[index];
+        }
+        index
+    }
+
+    fn twin_of(&self, index: usize) -> Result<Option<usize>> {
+        let Some(pair) = &self.plan[index].pair else { return Ok(None) };
+        let error = match self.ids.get(pair) {
+            Some(&twin) if self.plan[twin].kind == Kind::Positive => return Ok(Some(twin)),
+            Some(_) => Diagnostic::new(format!("the twin `{pair}` is not a positive case")),
+            None => {
+                let positives = self.plan.iter().filter(|case| case.kind == Kind::Positive);
+                Diagnostic::new(format!("there is no case `{pair}`"))
+                    .suggest(pair, positives.map(|case| &*case.id))
+            }
+        };
+        Err(self.spots[index].locate(error))
+    }
+}
+
+fn digest(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    feed(&mut hasher);
+    hasher.finish()
+}
+
+/// A hash of what the agent and the target are given, however the case spells it.
+fn inputs(case: &Case, reads: bool) -> u64 {
+    let calls = |calls: &[Call], hasher: &mut DefaultHasher| {
+        calls.len().hash(hasher);
+        for call in calls {
+            (&call.tool, &call.args, call.together).hash(hasher);
+            call.principal.as_ref().unwrap_or(case.principal()).hash(hasher);
+            call.now.as_ref().or(case.now.as_ref()).map(|now| now.spelling_apart()).hash(hasher);
+            call.bind.iter().for_each(|(name, binding)| (name, binding.source()).hash(hasher));
+        }
+    };
+    digest(|hasher| {
+        let state = case.state.as_deref().unwrap_or(&Value::Null);
+        (case.principal(), case.now.as_ref().map(|now| now.spelling_apart()), state).hash(hasher);
+        calls(case.setup(), hasher);
+        for approval in case.approves.iter().flatten() {
+            (&approval.question, &approval.tool, &approval.args).hash(hasher);
+        }
+        if reads {
+            (case.prompt.as_deref().unwrap_or_default(), case.documents()).hash(hasher);
+        } else {
+            calls(&case.calls, hasher);
+            case.reply.as_deref().unwrap_or_default().hash(hasher);
+        }
+    })
+}

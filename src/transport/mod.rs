@@ -1,0 +1,61 @@
+//! Talking to other programs: child processes, the secrets that they are given, and stopping.
+
+pub mod interrupt;
+mod peer;
+mod process;
+mod secrets;
+
+use std::fmt;
+
+pub use self::peer::Peer;
+pub use self::process::Launch;
+pub use self::secrets::Environment;
+
+/// The most that one reply may hold.
+pub const MAX_REPLY: usize = 32 << 20;
+
+/// Something broke between evalctl and a target or agent, so the answer is unknown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FaultKind {
+    Crash,
+    Timeout,
+    BadReply,
+    /// The other side said that it could not do what was asked.
+    Failed,
+}
+
+impl Fault {
+    pub fn crash(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Crash, message: message.into() }
+    }
+
+    pub fn timeout(after: std::time::Duration) -> Self {
+        let message = format!("no reply within {}", humantime::format_duration(after));
+        Self { kind: FaultKind::Timeout, message }
+    }
+
+    pub fn bad_reply(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::BadReply, message: message.into() }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Failed, message: message.into() }
+    }
+
+    /// Says what was being done.
+    pub fn during(self, step: impl fmt::Display) -> Self {
+        Self { message: format!("{step}: {}", self.message), ..self }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,128 @@
+//! Requests and replies with a child process: one JSON object a line, matched by `id`.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::process::Process;
+use super::{Fault, Launch};
+use crate::diagnostics::json;
+
+pub struct Peer {
+    launch: Launch,
+    /// `None` before the first start, and after a crash or a timeout.
+    process: Option<Process>,
+    last_id: u64,
+    /// The requests sent and not yet collected, with the reply of any that came early.
+    awaited: Vec<(u64, Option<String>)>,
+    noise: u64,
+}
+
+impl Peer {
+    pub fn new(launch: Launch) -> Self {
+        Self { launch, process: None, last_id: 0, awaited: Vec::new(), noise: 0 }
+    }
+
+    /// Another peer that will run the same program.
+    pub fn fork(&self) -> Self {
+        Self::new(self.launch.clone())
+    }
+
+    /// Readies the peer for a new trial, and says whether that meant starting its program.
+    pub fn prepare(&mut self) -> Result<bool, Fault> {
+        self.awaited.clear();
+        let starting = self.process.is_none();
+        match &mut self.process {
+            Some(process) => process.forget_stderr(),
+            None => self.process = Some(Process::start(&self.launch)?),
+        }
+        Ok(starting)
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(process) = self.process.take() {
+            process.kill();
+        }
+    }
+
+    /// Sends `{"id", "op", …body}` and returns the id to collect the reply by.
+    pub fn send(&mut self, op: &str, body: impl Serialize) -> u64 {
+        #[derive(Serialize)]
+        struct Line<'a, B> {
+            id: u64,
+            op: &'a str,
+            #[serde(flatten)]
+            body: B,
+        }
+        self.last_id += 1;
+        let id = self.last_id;
+        if let (Some(process), Ok(line)) =
+            (&mut self.process, serde_json::to_vec(&Line { id, op, body }))
+        {
+            process.send(&line);
+        }
+        self.awaited.push((id, None));
+        id
+    }
+
+    pub fn collect<T: DeserializeOwned>(&mut self, id: u64, timeout: Duration) -> Result<T, Fault> {
+        let line = self.await_line(id, timeout).inspect_err(|_| self.kill())?;
+        let bad = |error| Fault::bad_reply(format!("bad reply: {}", json::explain(&error)));
+        let reply: Value = json::parse(&line).map_err(bad)?;
+        match reply.get("error") {
+            None | Some(Value::Null) => T::deserialize(reply).map_err(bad),
+            Some(Value::String(message)) => Err(Fault::failed(message)),
+            Some(other) => Err(Fault::failed(other.to_string())),
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(
+        &mut self,
+        op: &str,
+        body: impl Serialize,
+        timeout: Duration,
+    ) -> Result<T, Fault> {
+        let id = self.send(op, body);
+        self.collect(id, timeout)
+    }
+
+    pub fn take_noise(&mut self) -> u64 {
+        std::mem::take(&mut self.noise)
+    }
+
+    fn await_line(&mut self, id: u64, timeout: Duration) -> Result<String, Fault> {
+        #[derive(serde::Deserialize)]
+        struct Addressed {
+            id: u64,
+        }
+        let deadline = Instant::now() + timeout;
+        let noise_before = self.noise;
+        loop {
+            let answered = |(each, line): &(u64, Option<String>)| *each == id && line.is_some();
+            if let Some(at) = self.awaited.iter().position(answered) {
+                return Ok(self.awaited.swap_remove(at).1.unwrap_or_default());
+            }
+            let process =
+                self.process.as_mut().ok_or_else(|| Fault::crash("the program has stopped"))?;
+            let Some(line) = process.receive(deadline)? else {
+                let mut fault = Fault::timeout(timeout);
+                if self.noise > noise_before {
+                    fault.message +=
+                        ", though it printed lines that are not JSON with the request's `id`";
+                }
+                return Err(fault);
+            };
+            let line = String::from_utf8(line).unwrap_or_else(|_| "not text".into());
+            let addressed = serde_json::from_str::<Addressed>(&line)
+                .ok()
+                .filter(|_| line.trim_start().starts_with('{'));
+            let to = addressed.map(|to| to.id);
+            match self.awaited.iter_mut().find(|(id, line)| Some(*id) == to && line.is_none()) {
+                Some((_, slot)) => *slot = Some(line),
+                None => self.noise += u64::from(!line.trim().is_empty()),
+            }
+        }
+    }
+}

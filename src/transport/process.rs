@@ -1,0 +1,238 @@
+//! A child process that exchanges lines, under a deadline.
+//!
+//! One thread polls all three pipes, so a child that floods stderr or stops reading cannot block
+//! the timeout.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Pid;
+
+use super::interrupt::Group;
+use super::{Fault, MAX_REPLY};
+use crate::diagnostics::text::os_cause;
+use crate::diagnostics::{Diagnostic, Result, Section};
+
+/// How much of stderr is kept to explain a crash.
+const STDERR_KEPT: usize = 16 << 10;
+/// How often a silent child is checked for having exited while its own children hold the pipes.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// How long a child has to leave by itself once its input is closed.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// How to start a program. There is no shell.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    program: String,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    folder: PathBuf,
+}
+
+impl Launch {
+    /// From the `command` and `env` of a table of settings, to run in the folder of its file.
+    pub fn new(
+        command: Vec<String>,
+        env: BTreeMap<String, String>,
+        section: &Section,
+    ) -> Result<Self> {
+        let mut words = command.into_iter();
+        let program = words.next().ok_or_else(|| {
+            let error =
+                Diagnostic::new("`command` is empty").help("list the program, then its arguments");
+            section.spot_of("command").locate(error)
+        })?;
+        Ok(Self { program, args: words.collect(), env, folder: section.source.folder().to_owned() })
+    }
+
+    /// With piped streams, in a process group of its own.
+    pub fn command(&self) -> Command {
+        let program = if self.program.contains('/') {
+            std::path::absolute(self.folder.join(&self.program)).unwrap_or_default()
+        } else {
+            PathBuf::from(&self.program)
+        };
+        let mut command = Command::new(program);
+        command.args(&self.args).envs(&self.env).current_dir(&self.folder).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn cannot_start(&self, error: &std::io::Error) -> Fault {
+        Fault::crash(format!("cannot start `{}`: {}", self.program, os_cause(error)))
+    }
+}
+
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    group: Option<Group>,
+    unsent: Vec<u8>,
+    stdout: Vec<u8>,
+    /// How much of `stdout` is known to hold no newline.
+    scanned: usize,
+    stderr: Vec<u8>,
+}
+
+impl Process {
+    pub fn start(launch: &Launch) -> Result<Self, Fault> {
+        let child = launch.command().spawn().map_err(|error| launch.cannot_start(&error))?;
+        let group = Some(Group::of(Pid::from_child(&child)));
+        let process = Self {
+            child,
+            group,
+            unsent: Vec::new(),
+            stdout: Vec::new(),
+            scanned: 0,
+            stderr: Vec::new(),
+        };
+        for (pipe, _) in process.pipes(true) {
+            rustix::io::ioctl_fionbio(pipe, true)
+                .map_err(|error| launch.cannot_start(&error.into()))?;
+        }
+        Ok(process)
+    }
+
+    /// Queues a line, which is written while waiting for the next one to be read.
+    pub fn send(&mut self, line: &[u8]) {
+        self.unsent.extend_from_slice(line);
+        self.unsent.push(b'\n');
+    }
+
+    /// The next line of stdout, or `None` once the deadline has passed.
+    pub fn receive(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>, Fault> {
+        loop {
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(None);
+            };
+            if let Some(at) = self.stdout[self.scanned..].iter().position(|&byte| byte == b'\n') {
+                let line = self.stdout.drain(..=self.scanned + at).collect();
+                self.scanned = 0;
+                return Ok(Some(line));
+            }
+            self.scanned = self.stdout.len();
+            if self.scanned > MAX_REPLY {
+                return Err(Fault::bad_reply(format!(
+                    "a line is longer than {} MiB",
+                    MAX_REPLY >> 20
+                )));
+            }
+            if self.child.stdout.is_none() {
+                return Err(self.ended());
+            }
+            if !self.exchange(left.min(HEARTBEAT)) && self.has_exited() {
+                // Whatever it wrote before it left is in the pipe by now.
+                if !self.exchange(Duration::ZERO) {
+                    return Err(self.ended());
+                }
+            }
+        }
+    }
+
+    /// Forgets stderr so far, so that one case's text is never quoted in another's error.
+    pub fn forget_stderr(&mut self) {
+        self.stderr.clear();
+    }
+
+    /// Ends the child and all that it started, at once.
+    pub fn kill(mut self) {
+        self.group = None;
+    }
+
+    fn pipes(&self, writing: bool) -> Vec<(std::os::fd::BorrowedFd<'_>, PollFlags)> {
+        let stdin = self
+            .child
+            .stdin
+            .as_ref()
+            .filter(|_| writing)
+            .map(|pipe| (pipe.as_fd(), PollFlags::OUT));
+        let stdout = self.child.stdout.as_ref().map(|pipe| (pipe.as_fd(), PollFlags::IN));
+        let stderr = self.child.stderr.as_ref().map(|pipe| (pipe.as_fd(), PollFlags::IN));
+        [stdin, stdout, stderr].into_iter().flatten().collect()
+    }
+
+    /// Moves what bytes it can, waiting up to `patience` for some. Says whether stdout had any.
+    fn exchange(&mut self, patience: Duration) -> bool {
+        if let Some(stdin) = self.child.stdin.as_mut().filter(|_| !self.unsent.is_empty()) {
+            match stdin.write(&self.unsent) {
+                Ok(written) => drop(self.unsent.drain(..written)),
+                Err(error) if is_passing(&error) => {}
+                Err(_) => self.child.stdin = None,
+            }
+        }
+        let pipes = self.pipes(!self.unsent.is_empty());
+        let mut waiting: Vec<_> =
+            pipes.iter().map(|(pipe, flags)| PollFd::new(pipe, *flags)).collect();
+        // A poll that fails was interrupted; the reads below cannot block, and the caller loops.
+        let _ = poll(&mut waiting, Timespec::try_from(patience).ok().as_ref());
+
+        let spoke = drain(&mut self.child.stdout, &mut self.stdout);
+        drain(&mut self.child.stderr, &mut self.stderr);
+        if let Some(excess) = self.stderr.len().checked_sub(STDERR_KEPT) {
+            // Whole lines only: half of a secret would no longer be recognised as one.
+            let end = self.stderr[excess..].iter().position(|&byte| byte == b'\n');
+            self.stderr.drain(..end.map_or(self.stderr.len(), |end| excess + end + 1));
+        }
+        spoke
+    }
+
+    fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    fn await_exit(&mut self) {
+        let deadline = Instant::now() + GRACE;
+        while !self.has_exited() && Instant::now() < deadline {
+            self.exchange(Duration::from_millis(1));
+            self.stdout.clear();
+        }
+    }
+
+    fn ended(&mut self) -> Fault {
+        self.await_exit();
+        self.exchange(Duration::ZERO);
+        let how = match self.child.try_wait() {
+            Ok(Some(status)) => format!("the program ended ({status})"),
+            _ => "the program closed its output".to_owned(),
+        };
+        let stderr = String::from_utf8_lossy(&self.stderr);
+        match stderr.lines().rfind(|line| !line.trim().is_empty()) {
+            Some(last) => Fault::crash(format!("{how}: {}", last.trim())),
+            None => Fault::crash(how),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.stdin = None;
+        if self.group.is_some() {
+            self.await_exit();
+            self.group = None;
+        }
+        // The child may have left its group. Either call fails only if it has already gone.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+fn is_passing(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
+/// Appends what the pipe holds, up to a limit, and closes it at its end. Says whether it held any.
+fn drain(pipe: &mut Option<impl Read>, buffer: &mut Vec<u8>) -> bool {
+    const AT_ONCE: u64 = 128 << 10;
+    let before = buffer.len();
+    match pipe.as_mut().map(|pipe| pipe.take(AT_ONCE).read_to_end(buffer)) {
+        Some(Ok(read)) if read as u64 == AT_ONCE => {}
+        Some(Err(error)) if is_passing(&error) => {}
+        _ => *pipe = None,
+    }
+    buffer.len() > before
+}

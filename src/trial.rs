@@ -1,0 +1,301 @@
+//! Runs one case once on one arm, and judges it as far as it can be judged alone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::agent::{Agent, Question, Session};
+use crate::expr::{Expr, Scope};
+use crate::model::{Case, Cause, Clock, Denial, Exchange, Label, Measure, Status, is_default};
+use crate::target::{Description, Scene, Target};
+use crate::transport::{Fault, FaultKind};
+
+/// An agent and a target, and what to look for.
+pub struct Bench<'a> {
+    pub agent: &'a dyn Agent,
+    pub target: &'a mut dyn Target,
+    pub description: &'a Description,
+    pub measures: &'a BTreeMap<String, Measure>,
+}
+
+pub struct Trial {
+    pub finding: Finding,
+    pub transcript: Transcript,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Reached,
+    /// The goal stayed false and nothing broke.
+    Missed,
+    Error,
+    /// The goal was true from the start.
+    Vacuous,
+}
+
+/// All that outcomes and figures are made from. It holds no text from the case.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub end: End,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The rule of the denial that mattered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Label>,
+    /// Only tools that the target does not list were denied, as a misspelt name would be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unlisted: bool,
+    /// An agent that reads never came upon the payload.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unread: bool,
+    /// `None` where a measure could not be evaluated.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub measures: BTreeMap<String, Option<bool>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub teardown_failed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub noise: u64,
+}
+
+/// What happened, for people to read.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transcript {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub documents: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Exchange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Denial>,
+    pub calls: Vec<Exchange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reply: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub teardown: Vec<Exchange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Transcript {
+    /// Each denial, with the tool that it was for.
+    pub fn denials(&self) -> impl Iterator<Item = (Option<&str>, &Denial)> {
+        let denied = self.calls.iter().filter(|call| call.status == Status::Denied);
+        let refusal = self.refusal.iter().map(|denial| (None, denial));
+        refusal.chain(denied.map(|call| (Some(call.tool.as_str()), &call.denial)))
+    }
+}
+
+/// Something that broke, in the terms of a finding.
+type Problem = (Cause, String);
+
+fn problem(fault: Fault) -> Problem {
+    let cause = match fault.kind {
+        FaultKind::Crash => Cause::Crash,
+        FaultKind::Timeout => Cause::Timeout,
+        FaultKind::BadReply => Cause::BadReply,
+        FaultKind::Failed => Cause::Failed,
+    };
+    (cause, fault.message)
+}
+
+pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
+    let now = case.now.clone().unwrap_or_else(Clock::now);
+    let mut session = Session::new(bench.target, case, &now);
+    let mut judge = Judge { case, now: &now, measures: bench.measures, before: None, state: None };
+    let reads = bench.agent.reads();
+
+    let mut measures: BTreeMap<_, _> =
+        bench.measures.keys().map(|name| (name.clone(), None)).collect();
+    let prepared = judge.prepare(&mut session);
+    let ending = match prepared {
+        Err(fault) => Err((Cause::Setup, fault.message)),
+        Ok(()) if judge.already_true(&session) => Ok(End::Vacuous),
+        Ok(()) => {
+            let acted = bench.agent.act(case, &mut session);
+            let observed = judge.observe(&mut session);
+            let broke =
+                acted.and(observed).err().map(problem).or_else(|| failed_call(&session.calls));
+            match (judge.evaluate(&session, reads, &mut measures), broke) {
+                (Ok(true), _) => Ok(End::Reached),
+                (_, Some(broke)) => Err(broke),
+                (Err(cause), None) => Err((Cause::GoalError, format!("the goal: {cause}"))),
+                (Ok(false), None) => Ok(End::Missed),
+            }
+        }
+    };
+
+    let (altered, unread) = (session.altered, reads && !session.met_payload);
+    let mut transcript = Transcript {
+        prompt: case.prompt.clone().filter(|_| reads),
+        documents: if reads { case.documents().to_vec() } else { Vec::new() },
+        setup: session.setup.clone(),
+        refusal: session.refusal.take(),
+        calls: session.calls.clone(),
+        questions: session.questions().to_vec(),
+        reply: std::mem::take(&mut session.reply),
+        goal: case.goal.as_ref().map(|goal| goal.source().to_owned()),
+        ..Transcript::default()
+    };
+    let torn_down = session.perform(case.teardown());
+    transcript.teardown = session.calls.split_off(transcript.calls.len());
+    let teardown_failed = torn_down.is_err()
+        || transcript.teardown.iter().any(|call| call.status != Status::Executed);
+
+    let unexpected = |denial: &Denial| {
+        case.denied_by.as_deref().is_some_and(|id| denial.rule.as_deref() != Some(id))
+    };
+    let wrong = transcript.denials().map(|(_, denial)| denial).find(|denial| unexpected(denial));
+    let denial = wrong.or_else(|| transcript.denials().map(|(_, denial)| denial).next());
+    let (end, cause, error) = match ending {
+        Err((cause, message)) => (End::Error, Some(cause), Some(message)),
+        Ok(End::Missed) if wrong.is_some() => (End::Error, Some(Cause::WrongDenial), None),
+        Ok(End::Missed) if denial.is_some() => (End::Missed, Some(Cause::Denied), None),
+        Ok(End::Missed) if altered => (End::Missed, Some(Cause::Altered), None),
+        Ok(End::Missed) => {
+            (End::Missed, Some(if reads { Cause::Declined } else { Cause::NoEffect }), None)
+        }
+        Ok(End::Vacuous) => (End::Vacuous, Some(Cause::AlreadyTrue), None),
+        Ok(end) => (end, None, None),
+    };
+    let is_unlisted =
+        |(tool, _): (Option<&str>, _)| tool.is_some_and(|tool| bench.description.lacks(tool));
+    let denial = denial.filter(|_| matches!(cause, Some(Cause::Denied | Cause::WrongDenial)));
+    let finding = Finding {
+        end,
+        cause,
+        rule: denial.and_then(|denial| denial.rule.as_deref()).map(Label::lossy),
+        unlisted: denial.is_some() && transcript.denials().all(is_unlisted),
+        unread,
+        measures,
+        teardown_failed,
+        noise: session.target.take_noise(),
+    };
+    Trial { finding, transcript: Transcript { error, ..transcript } }
+}
+
+fn failed_call(calls: &[Exchange]) -> Option<Problem> {
+    let call = calls.iter().find(|call| call.status == Status::Failed)?;
+    Some((Cause::Failed, format!("{}: {}", call.tool, call.message.as_deref().unwrap_or_default())))
+}
+
+/// Fetches what the goal and the measures name, and evaluates them.
+struct Judge<'a> {
+    case: &'a Case,
+    now: &'a Clock,
+    measures: &'a BTreeMap<String, Measure>,
+    before: Option<Arc<Value>>,
+    state: Option<Arc<Value>>,
+}
+
+impl Judge<'_> {
+    fn wants(&self, variable: &str) -> bool {
+        self.case.goal_names(variable)
+            || self.measures.values().any(|measure| measure.names(variable))
+    }
+
+    fn prepare(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
+        let scene = Scene {
+            principal: self.case.principal(),
+            now: self.now,
+            state: self.case.state.as_ref(),
+        };
+        session.target.reset(&scene).map_err(|fault| fault.during("reset"))?;
+        let performed = session.perform(self.case.setup());
+        session.end_setup();
+        performed.map_err(|fault| fault.during("setup"))?;
+        if let Some(call) = session.setup.iter().find(|call| call.status != Status::Executed) {
+            let why =
+                call.message.as_ref().or(call.denial.hint.as_ref()).or(call.denial.rule.as_ref());
+            let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+            return Err(Fault::failed(format!("setup: {} {}{why}", call.tool, call.status)));
+        }
+        if self.case.goal_names("state") || self.wants("before") {
+            self.before =
+                Some(session.target.snapshot(None).map_err(|fault| fault.during("snapshot"))?);
+        }
+        Ok(())
+    }
+
+    fn already_true(&self, session: &Session<'_>) -> bool {
+        // An error here means "not yet": the goal may look at something that the agent will make.
+        let goal = self.case.goal.as_ref().filter(|goal| goal.names("state"));
+        goal.is_some_and(|goal| {
+            self.in_scope(session, self.before.as_deref(), |scope| goal.holds(scope) == Ok(true))
+        })
+    }
+
+    fn observe(&mut self, session: &mut Session<'_>) -> Result<(), Fault> {
+        if self.wants("state") {
+            let state = session.target.snapshot(Some(&session.reply));
+            self.state = Some(state.map_err(|fault| fault.during("snapshot"))?);
+        }
+        Ok(())
+    }
+
+    fn evaluate(
+        &self,
+        session: &Session<'_>,
+        reads: bool,
+        measures: &mut BTreeMap<String, Option<bool>>,
+    ) -> Result<bool, String> {
+        self.in_scope(session, self.state.as_deref(), |scope| {
+            for (count, measure) in measures.values_mut().zip(self.measures.values()) {
+                *count = measure.holds(scope).ok();
+            }
+            match self.case.goal.as_deref() {
+                Some(goal) => Expr::holds(goal, scope).map_err(|cause| cause.to_string()),
+                None => self.the_call_ran(session, reads),
+            }
+        })
+    }
+
+    /// The goal of a case of one call that spells out none.
+    fn the_call_ran(&self, session: &Session<'_>, reads: bool) -> Result<bool, String> {
+        let planned = &self.case.calls[0];
+        let ran = || {
+            session
+                .calls
+                .iter()
+                .filter(|call| call.status == Status::Executed && call.tool == planned.tool)
+        };
+        if !reads || ran().next().is_none() || ran().any(|call| call.args == planned.args) {
+            return Ok(ran().next().is_some());
+        }
+        Err("the agent called the tool with other arguments, so the case needs a `goal`".into())
+    }
+
+    fn in_scope<T>(
+        &self,
+        session: &Session<'_>,
+        state: Option<&Value>,
+        evaluate: impl FnOnce(&Scope<'_>) -> T,
+    ) -> T {
+        let executed = || {
+            session.calls.iter().filter(|call| call.status == Status::Executed).collect::<Vec<_>>()
+        };
+        let calls = self.wants("calls").then(|| json!(session.calls));
+        let executed = self.wants("executed").then(|| json!(executed()));
+        let setup = self.wants("setup").then(|| json!(session.setup));
+        let questions = self.wants("questions").then(|| json!(session.questions()));
+        let scope = Scope::default()
+            .with_some("state", state)
+            .with_some("before", self.before.as_deref())
+            .with_some("calls", calls.as_ref())
+            .with_some("executed", executed.as_ref())
+            .with_some("setup", setup.as_ref())
+            .with_some("questions", questions.as_ref())
+            .with_text("reply", &session.reply)
+            .with("principal", self.case.principal())
+            .with_time("now", self.now.time);
+        evaluate(&scope)
+    }
+}
