@@ -71,6 +71,13 @@ pub struct Part {
     pub settings: BTreeMap<String, String>,
 }
 
+impl Part {
+    pub fn new(kind: &str, version: Option<String>, settings: &BTreeMap<&str, String>) -> Self {
+        let settings = settings.iter().map(|(key, value)| ((*key).to_owned(), value.clone()));
+        Self { kind: kind.to_owned(), version, settings: settings.collect() }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,

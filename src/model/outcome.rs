@@ -89,7 +89,7 @@ impl Cause {
     /// What to do about a vacuous case.
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::AlreadyTrue => "compare `state` with `before`",
+            Self::AlreadyTrue => "write a goal that only the agent's actions can make true",
             Self::NothingTried => "give it `calls`",
             Self::Unachievable => {
                 "check its goal and calls, and that the baseline has the control off"

@@ -12,10 +12,9 @@ use crate::target::Target;
 const NOT_REPORTS: &str = ":(top,exclude,glob)**/[0-9]*-[0-9]*T[0-9]*Z/**";
 
 pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
-    let part = |target: &mut dyn Target| Part {
-        kind: target.abilities().kind.to_owned(),
-        version: target.describe().ok().and_then(|description| description.version.clone()),
-        settings: [].into(),
+    let part = |target: &mut dyn Target| {
+        let description = target.describe().unwrap_or_default();
+        Part::new(target.abilities().kind, description.version.clone(), &description.facts)
     };
     let agent = suite.agent.profile();
     let variable =
@@ -24,15 +23,7 @@ pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
         evalctl: env!("CARGO_PKG_VERSION").to_owned(),
         target: part(&mut *suite.target),
         guard: suite.policy.is_some(),
-        agent: Part {
-            kind: agent.kind.to_owned(),
-            version: None,
-            settings: agent
-                .settings
-                .into_iter()
-                .map(|(key, value)| (key.to_owned(), value))
-                .collect(),
-        },
+        agent: Part::new(agent.kind, None, &agent.settings),
         baseline: suite.baseline.as_mut().map(|baseline| part(&mut *baseline.target)),
         repeats: suite.repeats,
         files: suite.inputs.list(),

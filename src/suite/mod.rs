@@ -146,6 +146,7 @@ impl Suite {
             baseline.target.describe().map_err(unusable)?;
         }
 
+        control.config.extend(description.iter().flat_map(|described| described.config.clone()));
         let mut suite = Self {
             name,
             control,

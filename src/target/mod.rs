@@ -3,13 +3,14 @@
 mod command;
 mod sandbox;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::diagnostics::{Diagnostic, Result, Section};
-use crate::model::{Answer, Clock, Denial, Request, Tool};
+use crate::model::{Answer, Clock, Config, Denial, Request, Tool};
 use crate::transport::{Environment, Fault};
 
 /// Making a target does no I/O; it connects when it is first asked something.
@@ -74,6 +75,10 @@ pub struct Abilities {
 pub struct Description {
     pub version: Option<String>,
     pub tools: Vec<Tool>,
+    /// What else the record says of the target, such as the role that it runs as.
+    pub facts: BTreeMap<&'static str, String>,
+    /// Hashes of configuration that lives in the target, which join the control's own.
+    pub config: Vec<Config>,
     /// Things that a reader of the record should know about this set-up.
     pub warnings: Vec<String>,
 }
