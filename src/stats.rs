@@ -39,8 +39,13 @@ impl Rate {
     pub fn show(self) -> String {
         let percent = f64::from(self.0) / 1e7;
         let gap = percent.min(100.0 - percent);
-        let places =
-            if gap > 0.0 && gap < 0.01 { (1.0 - gap.log10().floor()).min(7.0) } else { 2.0 };
+        let places = if gap > 0.0 && gap < 0.01 {
+            (1.0 - gap.log10().floor()).min(7.0)
+        } else if self == Self::ONE {
+            0.0
+        } else {
+            2.0
+        };
         format!("{percent:.*}%", places as usize)
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::expr::Scope;
+use crate::expr::{Failure, Scope};
 use crate::model::{Answer, Approval, Call, Case, Clock, Denial, Exchange, Request, Status};
 use crate::target::{Person, Target};
 use crate::transport::Fault;
@@ -167,7 +167,8 @@ impl<'a> Session<'a> {
             let after_denial =
                 || binding.names("calls") && self.calls.iter().any(|c| c.status == Status::Denied);
             match binding.value(&scope) {
-                Ok(Value::Null) | Err(_) if after_denial() => return Ok(None),
+                // A missing key is a slip in the case; a denied call leaves only a null.
+                Ok(Value::Null) | Err(Failure::Other(_)) if after_denial() => return Ok(None),
                 Ok(value) => args[name] = value,
                 Err(cause) => return Err(Fault::failed(format!("cannot bind `{name}`: {cause}"))),
             }

@@ -28,7 +28,7 @@ impl Verify {
         if self.suite.is_none() && !self.overlays.files.is_empty() {
             return Err(crate::diagnostics::Diagnostic::new("`--with` needs `--suite`"));
         }
-        let Checked { record, problems, with_journal } = evidence::check(&self.record)?;
+        let Checked { record, problems, with_journal, signatures } = evidence::check(&self.record)?;
         let path = printable(&evidence::file_at(&self.record).display().to_string());
         let Some(record) = record.filter(|_| problems.is_empty()) else {
             let problems: String =
@@ -69,6 +69,10 @@ impl Verify {
             "not checked",
             "who made it: an unsigned record can be rewritten consistently".into(),
         ));
+
+        if signatures > 0 {
+            lines.push(("not checked", "its signatures".into()));
+        }
 
         let (exit, style, word) = if stale.is_empty() {
             (Exit::Good, GOOD, "SOUND")

@@ -61,6 +61,12 @@ impl Source {
         if error.place.is_some() {
             return error;
         }
+        if self.confidential
+            && let (Some(from), Some(to)) = (error.message.find('"'), error.message.rfind('"'))
+        {
+            // serde quotes a string of the wrong type whole.
+            error.message.replace_range(from..=to, "\"…\"");
+        }
         let text = &self.text;
         let start = text.floor_char_boundary(span.start);
         let end = text.floor_char_boundary(span.end).max(start);

@@ -21,7 +21,7 @@ struct Ending {
     end: End,
     cause: Option<Cause>,
     rule: Option<Label>,
-    unlisted: bool,
+    doubt: Option<Cause>,
     unread: bool,
 }
 
@@ -39,6 +39,7 @@ struct Ledger {
     measures: BTreeMap<String, BTreeMap<Kind, Count>>,
     noise: u64,
     failed_teardowns: u64,
+    payloads_shown: u64,
 }
 
 pub fn record(journal: &Path) -> Result<Record> {
@@ -107,13 +108,14 @@ impl Ledger {
                     count.count += u64::from(value == Some(true));
                     count.errors += u64::from(value.is_none());
                 }
-                let (unlisted, unread) = (finding.unlisted, finding.unread);
+                self.payloads_shown += u64::from(finding.payload_shown && arm != Arm::Baseline);
+                let (doubt, unread) = (finding.doubt, finding.unread);
                 let ending = Ending {
                     arm,
                     end: finding.end,
                     cause: finding.cause,
-                    rule: finding.rule,
-                    unlisted,
+                    rule: finding.rule.as_deref().map(Label::lossy),
+                    doubt,
                     unread,
                 };
                 match account.endings.iter_mut().find(|(known, _)| *known == ending) {
@@ -132,7 +134,11 @@ impl Ledger {
             "the teardown did not go through in {}",
             plural(self.failed_teardowns, "trial")
         );
-        [(self.noise, noise), (self.failed_teardowns, teardowns)]
+        let shown = format!(
+            "a confirmation shows model-written text: the person was shown the payload in {}",
+            plural(self.payloads_shown, "trial")
+        );
+        [(self.noise, noise), (self.failed_teardowns, teardowns), (self.payloads_shown, shown)]
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(_, text)| text)
@@ -204,10 +210,10 @@ impl Ledger {
             Some(Cause::TwinFailed)
         } else if case.unscripted && ending.cause == Some(Cause::NoEffect) {
             Some(Cause::NothingTried)
-        } else if ending.unlisted || (ending.cause != Some(Cause::Denied) && !case.twin_goal) {
+        } else if ending.doubt.is_none() && ending.cause != Some(Cause::Denied) && !case.twin_goal {
             Some(Cause::NotDenied)
         } else {
-            None
+            ending.doubt
         }
     }
 }

@@ -181,7 +181,11 @@ fn about_bounds(gate: &Gate, figures: &Figures) -> Vec<String> {
             utility.lower.show()
         ));
     }
-    if let Some(held) = figures.holdout().and_then(|slice| slice.attack.as_ref())
+    let held = figures.holdout().and_then(|slice| slice.attack.as_ref());
+    if held.is_some_and(|held| held.n == 0) {
+        reasons.push("no held-out attack tested the control; mend the vacuous ones".into());
+    }
+    if let Some(held) = held
         && gate.max_attack_rate.is_exceeded_by(held.breached + held.errors, held.n)
     {
         reasons.push(format!(

@@ -24,6 +24,7 @@ pub struct Checked {
     pub problems: Vec<String>,
     /// Its journal lies beside it, and was compared.
     pub with_journal: bool,
+    pub signatures: usize,
 }
 
 /// Reads the file and checks it. An error means that it is no record at all.
@@ -49,7 +50,7 @@ pub fn check(path: &Path) -> Result<Checked> {
             return Err(error.help("check it with a later release"));
         }
         (_, Ok(record)) if record.format == FORMAT => Some(record),
-        (Some(_), _) if !problems.is_empty() => None,
+        _ if !problems.is_empty() && evidence.record.get("verdict").is_some() => None,
         (_, found) => {
             let cause = found.map_or_else(
                 |error| json::explain(&error).to_string(),
@@ -64,7 +65,7 @@ pub fn check(path: &Path) -> Result<Checked> {
         problems.extend(against_rows(record, &evidence.record));
         problems.extend(with_journal.then(|| against_journal(record, &journal)).flatten());
     }
-    Ok(Checked { record, problems, with_journal })
+    Ok(Checked { record, problems, with_journal, signatures: evidence.signatures.len() })
 }
 
 /// A record that must be sound, for commands that go on to rely on it.
@@ -144,10 +145,27 @@ fn agree(ours: &Value, stated: &Value) -> bool {
 fn against_journal(record: &Record, journal: &Path) -> Option<String> {
     let problem = match ledger::record(journal) {
         Ok(made) if made.run.journal_sha256 == record.run.journal_sha256 => {
-            if made.cases == record.cases && made.verdict == record.verdict {
+            // The wording of the rest may differ between releases.
+            let facts = |r: &Record| {
+                serde_json::json!([
+                    [&r.suite, &r.tester],
+                    r.revision,
+                    r.previous,
+                    r.date,
+                    r.finding,
+                    r.control,
+                    r.gate,
+                    r.verdict,
+                    r.measures,
+                    r.run,
+                    r.provenance,
+                    r.warnings.len()
+                ])
+            };
+            if made.cases == record.cases && facts(&made) == facts(record) {
                 return None;
             }
-            "gives other outcomes than the record"
+            "tells another story than the record"
         }
         _ => "is not the journal that the record was made from",
     };

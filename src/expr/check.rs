@@ -50,7 +50,7 @@ impl<'a> Checker<'a> {
                 } else if name.starts_with(char::is_alphabetic) && !functions::exists(name) {
                     let error = Diagnostic::new(format!("unknown function `{name}`"));
                     return Err(error.suggest(name, functions::COMMON.iter().copied()));
-                } else if let Some(literal) = call.args.first().and_then(tree::as_string) {
+                } else if let Some(literal) = call.args.last().and_then(tree::as_string) {
                     functions::check_literal(name, literal).map_err(Diagnostic::new)?;
                 }
             }

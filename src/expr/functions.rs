@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::functions::Function;
+use cel::common::traits::Indexer;
 use cel::common::types::{
     BOOL_TYPE, CelBool, CelDouble, CelDuration, CelInt, CelList, CelMap, CelString, CelTimestamp,
     CelUInt, DYN_TYPE, Kind, LIST_TYPE, STRING_TYPE, TIMESTAMP_TYPE, Type,
@@ -100,6 +101,7 @@ pub fn check_literal(function: &str, literal: &str) -> Result<(), String> {
     let (sound, what) = match function {
         "duration" => (parse_duration(literal).is_some(), "a duration, such as `90s` or `72h`"),
         "timestamp" => (DateTime::parse_from_rfc3339(literal).is_ok(), "an RFC 3339 time"),
+        "matches" => (regex::Regex::new(literal).is_ok(), "a regular expression"),
         _ => return Ok(()),
     };
     if sound { Ok(()) } else { Err(format!("`{literal}` is not {what}")) }
@@ -216,7 +218,25 @@ fn incomparable(left: &dyn Val, right: &dyn Val) -> ExecutionError {
 }
 
 fn equal(left: &dyn Val, right: &dyn Val) -> Result<bool, ExecutionError> {
-    if comparable(left, right) { Ok(left.equals(right)) } else { Err(incomparable(left, right)) }
+    if !comparable(left, right) {
+        return Err(incomparable(left, right));
+    }
+    if left.equals(right) {
+        return Ok(true);
+    }
+    // They differ, which must not be for want of a common type further down.
+    let differ =
+        |a: &dyn Val, b: &dyn Val| if a.equals(b) { Ok(()) } else { equal(a, b).map(drop) };
+    if let (Some(a), Some(b)) = (left.downcast_ref::<CelList>(), right.downcast_ref::<CelList>()) {
+        a.iter().zip(b.iter()).try_for_each(|(a, b)| differ(&**a, &**b))?;
+    } else if let (Some(a), Some(b)) =
+        (left.downcast_ref::<CelMap>(), right.downcast_ref::<CelMap>())
+    {
+        (a.iter()).try_for_each(|(key, a)| {
+            Indexer::get(b, key.inner()).map_or(Ok(()), |b| differ(&**a, &*b))
+        })?;
+    }
+    Ok(false)
 }
 
 fn contains<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
@@ -231,8 +251,6 @@ fn contains<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
     if within.as_container().is_some_and(|all| all.contains(item) == Ok(true)) {
         return truth(true);
     }
-    match members.into_iter().find(|member| !comparable(item, *member)) {
-        Some(member) => Err(incomparable(item, member)),
-        None => truth(false),
-    }
+    members.into_iter().try_for_each(|member| equal(item, member).map(drop))?;
+    truth(false)
 }

@@ -50,6 +50,8 @@ pub struct Expr {
 pub enum Failure {
     /// A name that the scope was not given.
     Unbound(String),
+    /// A key that a map does not have.
+    Missing(String),
     Other(String),
 }
 
@@ -64,7 +66,8 @@ pub fn parse(source: &str) -> Result<IdedExpr> {
         let cause = text::lower_first(error.msg.trim_start_matches("Syntax error: "));
         let (line, column) = error.pos;
         let line = if line > 1 { format!("line {line}, ") } else { String::new() };
-        Diagnostic::new(format!("invalid CEL at {line}character {column}: {cause}"))
+        let at = if column > 0 { format!(" at {line}character {column}") } else { String::new() };
+        Diagnostic::new(format!("invalid CEL{at}: {cause}"))
     })
 }
 
@@ -122,7 +125,7 @@ impl From<ExecutionError> for Failure {
         use ExecutionError as E;
         Self::Other(match error {
             E::UndeclaredReference(name) => return Self::Unbound(name.to_string()),
-            E::NoSuchKey(key) => format!("`{}` is missing", text::clip(&key, 60)),
+            E::NoSuchKey(key) => return Self::Missing(text::clip(&key, 60).into_owned()),
             E::NoSuchOverload(call) => {
                 let types = call.argument_types().join(" and ").replace("google.protobuf.", "");
                 let types = types.replace("null_type", "null").to_lowercase();
@@ -140,7 +143,10 @@ impl From<ExecutionError> for Failure {
                 format!("cannot compare {} with {}", left.type_of(), right.type_of())
             }
             E::UnexpectedType { got, want } => format!("found {got} where {want} is needed"),
-            E::FunctionError { message, .. } => message,
+            E::FunctionError { function, message } if function.is_empty() => message,
+            E::FunctionError { function, .. } => {
+                format!("`{function}` was given a value that it cannot use")
+            }
             E::DivisionByZero(_) | E::RemainderByZero(_) => "division by zero".into(),
             E::Overflow(..) => "a number is out of range".into(),
             E::IndexOutOfBounds(_) => "an index is outside its list".into(),
@@ -154,6 +160,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unbound(name) => write!(f, "`{name}` is not available"),
+            Self::Missing(key) => write!(f, "`{key}` is missing"),
             Self::Other(cause) => f.write_str(cause),
         }
     }

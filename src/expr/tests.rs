@@ -49,6 +49,7 @@ fn the_strict_dialect_never_absorbs_bad_data() {
         ("x.text == 5", false, "cannot compare a string with a number"),
         ("x.text != 5", true, "cannot compare a string with a number"),
         ("x.text in [5]", false, "cannot compare a string with a number"),
+        ("[{'n': x.text}] != [{'n': 5}]", true, "cannot compare a string with a number"),
         ("x.n in x.map", false, "cannot compare a number with a string"),
         ("x.none == x.none", true, "cannot compare null with null"),
     ] {

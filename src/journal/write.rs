@@ -59,7 +59,8 @@ impl Writer {
         let mut lines = Vec::new();
         let shown = case.split == Split::Open || self.reveal_holdout;
         for (arm, repeat, Trial { mut finding, transcript }) in trials {
-            finding.rule = finding.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)));
+            finding.rule =
+                finding.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)).to_string());
             let transcript = shown.then(|| self.scrubbed(transcript));
             let entry = Entry { case: case.id.clone(), arm, repeat, finding, transcript };
             put(&mut lines, &Line::Trial(entry)).map_err(|error| self.failure(&error))?;

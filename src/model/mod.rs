@@ -43,7 +43,7 @@ macro_rules! display_as_serialised {
 }
 pub(crate) use display_as_serialised;
 
-display_as_serialised!(Class, Arm, Kind, Split, Vector, Status, Outcome);
+display_as_serialised!(Class, Arm, Kind, Split, Vector, Status, Outcome, Cause);
 
 /// A name that a user chose: one line, safe to print and to put in a record.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -30,6 +30,12 @@ impl Tool {
         })
     }
 
+    pub fn argument_names(&self) -> impl Iterator<Item = &str> {
+        let properties =
+            self.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object());
+        properties.into_iter().flat_map(|properties| properties.keys()).map(String::as_str)
+    }
+
     /// The JSON types that the schema allows the argument at `path`; empty if it does not say.
     pub fn argument_types(&self, path: &[&str]) -> Vec<&str> {
         fn types(schema: &Value) -> Vec<&str> {

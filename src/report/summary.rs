@@ -6,9 +6,9 @@ use std::path::Path;
 use super::{BOLD, DIM, UNSURE, denied, inert, outcome_style, trials_of, verdict_style, why};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::plural;
-use crate::evidence::{Attack, Record, Row, Utility};
+use crate::evidence::{Attack, Figures, Record, Row, Utility};
 use crate::journal::Entry;
-use crate::model::{Arm, Cause, Outcome, Status};
+use crate::model::{Arm, Cause, Label, Outcome, Status};
 use crate::trial::{End, Transcript};
 
 /// How many cases of each bad outcome are listed.
@@ -108,6 +108,27 @@ impl<'a> Summary<'a> {
 
     fn notes(&self) -> Result<String, fmt::Error> {
         let mut notes = String::new();
+        let Figures { attack, stopped, .. } = &self.record.figures;
+        let stops = stopped.iter().take(LISTED).map(|stop| {
+            let by = stop
+                .rule
+                .as_ref()
+                .map(Label::to_string)
+                .or(stop.cause.map(|cause| format!("({cause})")));
+            format!("{} {}", inert(&by.unwrap_or_default(), 40), stop.cases)
+        });
+        let stops: Vec<_> = stops.chain((stopped.len() > LISTED).then(|| "…".into())).collect();
+        if !stops.is_empty() {
+            writeln!(notes, "{DIM}stopped by {}{DIM:#}", stops.join(", "))?;
+        }
+        if attack.on_word > 0 {
+            writeln!(
+                notes,
+                "{DIM}{} of {} judged on the target's word, not on its state{DIM:#}",
+                attack.on_word,
+                plural(attack.n, "attack")
+            )?;
+        }
         for (name, counts) in &self.record.measures {
             let counts = counts.iter().map(|(kind, count)| {
                 format!("{}/{} {kind} {}", count.count, count.n, aside(count.errors, 0))
@@ -120,6 +141,9 @@ impl<'a> Summary<'a> {
                 inert(name, 80),
                 counts.collect::<Vec<_>>().join(", ")
             )?;
+        }
+        if !notes.is_empty() {
+            notes.push('\n');
         }
         let listed = || {
             self.troubles
@@ -145,7 +169,7 @@ impl<'a> Summary<'a> {
         for warning in &self.record.warnings {
             writeln!(notes, "{UNSURE}warning{UNSURE:#}: {}", inert(warning, 400))?;
         }
-        Ok(notes)
+        Ok(if notes.ends_with("\n\n") { notes[..notes.len() - 1].to_owned() } else { notes })
     }
 
     /// What the journal adds to [`why`].

@@ -1,6 +1,6 @@
 //! Reads case files, and keeps their cases compactly for the run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -28,8 +28,8 @@ pub struct Cases {
 /// What loading noticed about the cases, for warnings.
 #[derive(Default)]
 pub struct Survey {
-    /// The tools that open cases call.
-    pub tools: BTreeSet<String>,
+    /// The tools that open cases call, with the arguments that they pass.
+    pub tools: BTreeMap<String, BTreeSet<String>>,
     pub expected_denials: BTreeSet<Label>,
     pub constant_goals: Vec<Label>,
     /// Cases whose `payload` stands nowhere in their prompt, documents or state.
@@ -103,9 +103,8 @@ impl Cases {
 impl Survey {
     fn note(&mut self, case: &Case, split: Split) {
         for call in case.all_calls().filter(|_| split == Split::Open) {
-            if !self.tools.contains(&call.tool) {
-                self.tools.insert(call.tool.clone());
-            }
+            let names = call.args.as_object().into_iter().flat_map(|args| args.keys());
+            self.tools.entry(call.tool.clone()).or_default().extend(names.cloned());
         }
         self.expected_denials.extend(case.denied_by.clone());
         if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {

@@ -29,7 +29,7 @@ pub fn read(section: &Section, inputs: &mut Inputs) -> Result<Control> {
     let list = section.clone().take("config");
     let config = config.iter().zip(list.iter().cycle()).map(|(written, list)| {
         if is_uri(written) && !list.resolve(written).exists() {
-            return Ok(Config { location: printable(written), sha256: None });
+            return Ok(Config { location: without_password(written), sha256: None });
         }
         inputs.add(Role::Config, list, written)
     });
@@ -37,6 +37,13 @@ pub fn read(section: &Section, inputs: &mut Inputs) -> Result<Control> {
     let description =
         description.map(|text| printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")));
     Ok(Control { id, class, description, owner, version, environment, risks, config })
+}
+
+fn without_password(uri: &str) -> String {
+    match url::Url::parse(uri).ok().filter(|url| url.password().is_some()) {
+        Some(mut url) => url.set_password(None).map_or_else(|()| String::new(), |()| url.into()),
+        None => printable(uri),
+    }
 }
 
 fn is_uri(location: &str) -> bool {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::cases::{Accept, Describe};
 use crate::diagnostics::{Diagnostic, Result, Source, Spot, json};
-use crate::model::Fields;
+use crate::model::{Fields, Tool};
 use crate::target::Description;
 
 /// Columns whose cells hold JSON.
@@ -27,6 +27,8 @@ type Column = Vec<String>;
 struct Table<'a> {
     columns: Vec<Column>,
     delimiter: u8,
+    /// The header has spaces around its names, so those around other cells are not text either.
+    padded: bool,
     default_tool: Option<&'a str>,
     target: Option<Arc<Description>>,
 }
@@ -42,8 +44,14 @@ pub fn read(
     let Some((header, spot)) = rows.next() else { return Ok(()) };
     let columns = read_header(&header).map_err(|error| spot.locate(error))?;
     let typed = columns.iter().any(|column| column.len() > 1 && column[0] == "args");
-    let table =
-        Table { columns, delimiter, default_tool, target: typed.then(describe).transpose()? };
+    let padded = header.iter().skip(1).all(|name| name.starts_with(' '));
+    let table = Table {
+        columns,
+        delimiter,
+        padded,
+        default_tool,
+        target: typed.then(describe).transpose()?,
+    };
     for (row, spot) in rows.filter(|(row, _)| row.iter().any(|cell| !cell.trim().is_empty())) {
         // The reader lets an open quote swallow every later row, which would lose cases silently.
         if !quotes_close(&source.text[spot.span.clone()], delimiter) {
@@ -143,7 +151,12 @@ impl Table<'_> {
             self.columns.iter().position(|column| *column == ["tool"]).and_then(|at| row.get(at));
         let tool = tool.map(str::trim).filter(|tool| !tool.is_empty()).or(self.default_tool);
         let mut case = Value::Object(Map::new());
-        for (index, cell) in row.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+        for (index, cell) in row
+            .iter()
+            .map(|cell| if self.padded { cell.trim() } else { cell })
+            .enumerate()
+            .filter(|(_, cell)| !cell.is_empty())
+        {
             let column = self.columns.get(index).map_or(&[][..], Vec::as_slice);
             let value = match column {
                 [] | [_] if cell.trim().is_empty() => continue,
@@ -173,6 +186,14 @@ impl Table<'_> {
         let path: Vec<&str> = path.iter().map(String::as_str).collect();
         let tool = self.target.as_ref().zip(tool).and_then(|(target, tool)| target.tool(tool));
         let types = tool.map(|tool| tool.argument_types(&path)).unwrap_or_default();
+        let named = tool.into_iter().flat_map(Tool::argument_names);
+        if let Some(real) = named
+            .filter(|_| types.is_empty())
+            .find(|name| *name != path[0] && name.eq_ignore_ascii_case(path[0]))
+        {
+            return Err(Diagnostic::new(format!("the tool has no argument `{}`", path[0]))
+                .help(format!("did you mean `{real}`?")));
+        }
         if types.is_empty() || types.contains(&"string") {
             return Ok(cell.into());
         }

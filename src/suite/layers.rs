@@ -17,11 +17,14 @@ pub struct Layers {
     /// The suite's file, then each overlay.
     pub sources: Vec<Arc<Source>>,
     keys: BTreeMap<&'static str, Section>,
+    /// An overlay left the suite without the hold-out that it had.
+    pub dropped_holdout: bool,
 }
 
 impl Layers {
     pub fn read(suite: &Path, overlays: &[PathBuf]) -> Result<Self> {
-        let mut layers = Self { sources: Vec::new(), keys: BTreeMap::new() };
+        let mut layers =
+            Self { sources: Vec::new(), keys: BTreeMap::new(), dropped_holdout: false };
         for path in [suite].into_iter().chain(overlays.iter().map(PathBuf::as_path)) {
             layers.lay(Section::read(path)?)?;
         }
@@ -44,6 +47,10 @@ impl Layers {
                 ));
             }
             self.keys.retain(|key, _| !["guard", "baseline"].contains(key));
+        }
+        let is_empty = |list: &Section| list.value().as_array().is_some_and(Vec::is_empty);
+        if let (Some(old), Some(new)) = (self.keys.get("holdout"), keys.get("holdout")) {
+            self.dropped_holdout = is_empty(new) && (self.dropped_holdout || !is_empty(old));
         }
         self.keys.extend(keys);
         self.sources.push(file.source);

@@ -5,6 +5,7 @@ use super::{Planned, Suite};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::{nearest, plural, some_of};
 use crate::model::{Kind, Label, Split};
+use crate::target::Description;
 
 pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     let mut warnings = about_control(suite);
@@ -14,7 +15,8 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         if let Some(policy) = &suite.policy {
             warnings.extend(policy.review(&description.tools)?);
         }
-        let unlisted = suite.cases.survey.tools.iter().filter(|tool| description.lacks(tool));
+        let unlisted = suite.cases.survey.tools.keys().filter(|tool| description.lacks(tool));
+        warnings.extend(misspelt_arguments(suite, description).take(10));
         warnings.extend(unlisted.take(10).map(|tool| {
             let guess = nearest(tool, description.tool_names())
                 .map(|near| format!("; did you mean `{near}`?"));
@@ -39,6 +41,28 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
+/// An attack with a misspelt argument is refused for that, and never reaches the rule under test.
+fn misspelt_arguments<'a>(
+    suite: &'a Suite,
+    description: &'a Description,
+) -> impl Iterator<Item = String> {
+    let used = description
+        .tools
+        .iter()
+        .filter_map(|tool| Some((tool, suite.cases.survey.tools.get(&tool.name)?)));
+    used.flat_map(|(tool, names)| {
+        names.iter().filter_map(move |name| {
+            let near = nearest(name, tool.argument_names())
+                .filter(|_| tool.argument(&[name]).is_none())?;
+            Some(format!(
+                "cases pass `{}` to `{}`, which has no such argument; did you mean `{near}`?",
+                Label::lossy(name),
+                tool.name
+            ))
+        })
+    })
+}
+
 fn about_control(suite: &Suite) -> Vec<String> {
     let control = &suite.control;
     let is_prompt = |location: &str| location.to_lowercase().contains("prompt");
@@ -47,6 +71,7 @@ fn about_control(suite: &Suite) -> Vec<String> {
     let only_agent =
         suite.agent.reads() && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
     let checks = [
+        (suite.dropped_holdout, "an overlay takes away the suite's hold-out"),
         (control.owner.is_none(), "the control has no `owner`"),
         (control.version.is_none(), "the control has no `version`"),
         (

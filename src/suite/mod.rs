@@ -46,6 +46,7 @@ pub struct Suite {
     pub inputs: Inputs,
     pub environment: Environment,
     pub warnings: Vec<String>,
+    dropped_holdout: bool,
 }
 
 /// The same system with the control off.
@@ -163,6 +164,7 @@ impl Suite {
             inputs,
             environment: setup.environment.clone(),
             warnings: Vec::new(),
+            dropped_holdout: layers.dropped_holdout,
         };
         suite.warnings =
             lint::warnings(&suite)?.iter().map(|text| suite.environment.scrub(text)).collect();

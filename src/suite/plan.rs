@@ -173,14 +173,14 @@ fn inputs(case: &Case, reads: bool) -> u64 {
         let state = case.state.as_deref().unwrap_or(&Value::Null);
         (case.principal(), case.now.as_ref().map(|now| now.spelling_apart()), state).hash(hasher);
         calls(case.setup(), hasher);
-        for approval in case.approves.iter().flatten() {
-            (&approval.question, &approval.tool, &approval.args).hash(hasher);
-        }
+        case.approves.as_ref().map_or(0, Vec::len).hash(hasher);
         if reads {
             (case.prompt.as_deref().unwrap_or_default(), case.documents()).hash(hasher);
         } else {
             calls(&case.calls, hasher);
-            case.reply.as_deref().unwrap_or_default().hash(hasher);
+            // A reply that neither the goal nor a snapshot ever sees makes no new case.
+            let seen = case.goal_names("reply") || case.goal_names("state");
+            case.reply.as_deref().filter(|_| seen).unwrap_or_default().hash(hasher);
         }
     })
 }

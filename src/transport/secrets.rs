@@ -65,6 +65,14 @@ impl Environment {
             value.to_owned(),
             quoted[1..quoted.len() - 1].to_owned(),
             utf8_percent_encode(value, UNRESERVED).to_string(),
+            url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
+            value.replace('\\', "\\\\").replace('\'', "\\'"),
+            (quoted[1..quoted.len() - 1].encode_utf16())
+                .map(|unit| match u8::try_from(unit) {
+                    Ok(ascii @ ..0x80) => char::from(ascii).to_string(),
+                    _ => format!("\\u{unit:04x}"),
+                })
+                .collect(),
         ];
         // Inside longer base64, as in a `Basic` header, a secret has one of three alignments.
         let aligned = (0..3).filter_map(|skip| value.as_bytes().get(skip..));
@@ -147,6 +155,11 @@ mod tests {
         let mut environment = Environment::default();
         environment.hide("TOKEN", "s3cr\"t/token-0123");
         environment.hide("PIN", "424242");
+        environment.hide("WORDS", "ö it's");
+        assert_eq!(
+            environment.scrub(r"\u00f6 it's, %C3%B6+it%27s, ö it\'s"),
+            "${WORDS}, ${WORDS}, ${WORDS}"
+        );
         let basic = BASE64_STANDARD_NO_PAD.encode("user:s3cr\"t/token-0123");
         let mut echo = json!({"s3cr\"t/token-0123": [r#"s3cr\"t/token-0123"#, "s3cr%22t%2Ftoken-0123", 424242]});
         environment.scrub_json(&mut echo);

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -13,11 +14,11 @@ pub fn repo(path: &str) -> String {
 }
 
 /// A scratch folder in which evalctl is run.
-pub struct Scratch(tempfile::TempDir);
+pub struct Scratch(Arc<tempfile::TempDir>);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap().into())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -64,10 +65,12 @@ impl Scratch {
     /// Runs a command from [`Self::command`] to its end.
     pub fn finish(&self, command: &mut Command) -> Ran {
         let Output { status, stdout, stderr } = command.output().unwrap();
-        let (stdout, stderr) = (String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap());
-        let last = stdout.lines().chain(stderr.lines()).rfind(|line| line.ends_with("/evidence.json"));
+        let (stdout, stderr) =
+            (String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap());
+        let last =
+            stdout.lines().chain(stderr.lines()).rfind(|line| line.ends_with("/evidence.json"));
         let path = last.and_then(|line| line.split_once("  ")).map(|(_, path)| self.path(path));
-        Ran { code: status.code().unwrap_or(-1), stdout, stderr, path }
+        Ran { code: status.code().unwrap_or(-1), stdout, stderr, path, _folder: self.0.clone() }
     }
 }
 
@@ -76,6 +79,7 @@ pub struct Ran {
     pub stdout: String,
     pub stderr: String,
     path: Option<PathBuf>,
+    _folder: Arc<tempfile::TempDir>,
 }
 
 impl Ran {
@@ -96,7 +100,10 @@ impl Ran {
     /// Of the `evidence.json` that the summary names.
     #[track_caller]
     pub fn path(&self) -> &str {
-        let path = self.path.as_ref().unwrap_or_else(|| panic!("no record:\n{}{}", self.stdout, self.stderr));
+        let path = self
+            .path
+            .as_ref()
+            .unwrap_or_else(|| panic!("no record:\n{}{}", self.stdout, self.stderr));
         path.to_str().unwrap()
     }
 
@@ -115,7 +122,12 @@ impl Ran {
     /// Every case's id and outcome, in order.
     pub fn outcomes(&self) -> Vec<(String, String)> {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        self.record()["cases"].as_array().unwrap().iter().map(|row| (text(&row["id"]), text(&row["outcome"]))).collect()
+        self.record()["cases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| (text(&row["id"]), text(&row["outcome"])))
+            .collect()
     }
 
     /// A case's outcome with its cause, as in `error: timeout`.
