@@ -5,28 +5,84 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use crate::model::{Answer, Denial, Request, Schema};
-use crate::policy::{self, Facts, Policy};
+use crate::model::{Answer, Denial, Request, Schema, Tool};
+use crate::policy::{self, Event, Facts, Grant, History, Policy, Step};
 use crate::target::{Abilities, Description, Person, Scene, Target};
 use crate::transport::Fault;
 
 /// Each tool that the target lists, with its schema if it has one.
-type Schemas = HashMap<String, Option<Schema>>;
+type Tools = HashMap<String, (Tool, Option<Schema>)>;
 
 pub struct Guard {
     inner: Box<dyn Target>,
     policy: Arc<Policy>,
-    schemas: Arc<OnceLock<Schemas>>,
+    tools: Arc<OnceLock<Tools>>,
+    history: History,
+    prompt: String,
 }
 
 impl Guard {
     pub fn new(inner: Box<dyn Target>, policy: Arc<Policy>) -> Self {
-        Self { inner, policy, schemas: Arc::default() }
+        Self {
+            inner,
+            policy,
+            tools: Arc::default(),
+            history: History::default(),
+            prompt: String::new(),
+        }
+    }
+
+    fn decide(&mut self, request: Request<'_>) -> Result<Result<Grant, Denial>, Fault> {
+        let tools =
+            self.tools.get().ok_or_else(|| Fault::failed("the guard does not know the tools"))?;
+        let tool = match tools.get(request.tool) {
+            Some((tool, schema)) => schema.as_ref().map(|schema| (tool, schema)),
+            None if tools.is_empty() => None,
+            None => return Ok(Err(Denial::new(policy::UNKNOWN_TOOL, "there is no such tool"))),
+        };
+        // Without the state there is no decision, which is a failure and not a denial.
+        let state = self.policy.reads_state(request.tool).then(|| self.inner.snapshot(None));
+        let state =
+            state.transpose().map_err(|fault| fault.during("the guard cannot fetch the state"))?;
+        let facts =
+            Facts { tool, state: state.as_deref(), prompt: &self.prompt, history: &self.history };
+        Ok(self.policy.decide(request, facts))
+    }
+
+    /// Decides, and asks the person where the policy says to. An approval is never stored, so it
+    /// can serve only the call that it was given for.
+    fn authorise(
+        &mut self,
+        request: Request<'_>,
+        person: &mut dyn Person,
+    ) -> Result<Result<Grant, Denial>, Fault> {
+        let grant = match self.decide(request)? {
+            Ok(grant) if !grant.questions.is_empty() => grant,
+            decision => return Ok(decision),
+        };
+        let shown = Request { args: grant.args.as_ref().unwrap_or(request.args), ..request };
+        if let Some((_, denial)) =
+            grant.questions.iter().find(|(question, _)| !person.confirm(question, shown))
+        {
+            return Ok(Err(denial.clone()));
+        }
+        // The world may have moved while the person thought.
+        Ok(self.decide(request)?.and_then(|now| match &grant.questions[0] {
+            _ if now == grant => Ok(now),
+            (_, denial) => Err(Denial {
+                hint: Some("things changed while the person was asked".into()),
+                ..denial.clone()
+            }),
+        }))
+    }
+
+    fn record(&mut self, step: Step, request: Request<'_>, result: &Value) {
+        self.policy.record(&mut self.history, Event { step, request, result });
     }
 }
 
-fn compile(description: &Description) -> Result<Schemas, Fault> {
-    let schemas = description.tools.iter().map(|tool| {
+fn compile(description: &Description) -> Result<Tools, Fault> {
+    let tools = description.tools.iter().map(|tool| {
         let schema =
             tool.parameters.as_ref().map(Schema::compile).transpose().map_err(|cause| {
                 Fault::bad_reply(format!(
@@ -34,9 +90,9 @@ fn compile(description: &Description) -> Result<Schemas, Fault> {
                     tool.name
                 ))
             })?;
-        Ok((tool.name.clone(), schema))
+        Ok((tool.name.clone(), (tool.clone(), schema)))
     });
-    schemas.collect()
+    tools.collect()
 }
 
 impl Target for Guard {
@@ -45,44 +101,71 @@ impl Target for Guard {
     }
 
     fn fork(&self, worker: usize) -> Box<dyn Target> {
-        let schemas = self.schemas.clone();
-        Box::new(Self { schemas, ..Self::new(self.inner.fork(worker), self.policy.clone()) })
+        Box::new(Self {
+            tools: self.tools.clone(),
+            ..Self::new(self.inner.fork(worker), self.policy.clone())
+        })
     }
 
+    /// The target's own description, except that a model need not supply a bound argument.
     fn describe(&mut self) -> Result<Arc<Description>, Fault> {
-        let description = self.inner.describe()?;
-        if self.schemas.get().is_none() {
-            let schemas = compile(&description)?;
-            self.schemas.get_or_init(|| schemas);
+        let mut description = self.inner.describe()?;
+        if self.tools.get().is_none() {
+            let tools = compile(&description)?;
+            self.tools.get_or_init(|| tools);
+        }
+        for tool in &mut Arc::make_mut(&mut description).tools {
+            let required = tool
+                .parameters
+                .as_mut()
+                .and_then(|schema| schema.get_mut("required")?.as_array_mut());
+            if let Some(required) = required {
+                required.retain(|name| {
+                    !self.policy.bound_arguments(&tool.name).any(|bound| name == bound)
+                });
+            }
         }
         Ok(description)
     }
 
     fn reset(&mut self, scene: &Scene<'_>) -> Result<(), Fault> {
+        (self.history, self.prompt) = Default::default();
         self.inner.reset(scene)
     }
 
+    fn hear(&mut self, prompt: &str, documents: &[String]) -> Option<Denial> {
+        self.history.next_turn();
+        prompt.clone_into(&mut self.prompt);
+        self.policy.admit(prompt, documents).or_else(|| self.inner.hear(prompt, documents))
+    }
+
+    /// Calls that arrive together are taken one at a time, so that no two can pass the same check.
     fn call(&mut self, request: Request<'_>, person: &mut dyn Person) -> Result<Answer, Fault> {
-        let schemas =
-            self.schemas.get().ok_or_else(|| Fault::failed("the guard does not know the tools"))?;
-        let schema = match schemas.get(request.tool) {
-            Some(schema) => schema.as_ref(),
-            None if schemas.is_empty() => None,
-            None => {
-                return Ok(Answer::Denied(Denial::new(
-                    policy::UNKNOWN_TOOL,
-                    "there is no such tool",
-                )));
-            }
+        let bound = match self.authorise(request, person)? {
+            Ok(grant) => grant.args,
+            Err(denial) => return Ok(Answer::Denied(denial)),
         };
-        // Without the state there is no decision, which is a failure and not a denial.
-        let state = self.policy.reads_state(request.tool).then(|| self.inner.snapshot(None));
-        let state =
-            state.transpose().map_err(|fault| fault.during("the guard cannot fetch the state"))?;
-        match self.policy.decide(request, Facts { schema, state: state.as_deref() }) {
-            Ok(()) => self.inner.call(request, person),
-            Err(denial) => Ok(Answer::Denied(denial)),
+        let request = Request { args: bound.as_ref().unwrap_or(request.args), ..request };
+        self.record(Step::Dispatched, request, &Value::Null);
+        let answer = self.inner.call(request, person);
+        match &answer {
+            Ok(Answer::Executed { result, .. }) => self.record(Step::Executed, request, result),
+            Ok(Answer::Denied(_)) => self.record(Step::Denied, request, &Value::Null),
+            Ok(Answer::Failed(_)) | Err(_) => self.record(Step::Failed, request, &Value::Null),
         }
+        let Ok(Answer::Executed { result, args, uncut }) = answer else { return answer };
+        Ok(match self.policy.cut(request.tool, &result) {
+            Some(cut) => Answer::Executed {
+                result: cut,
+                args: args.or(bound),
+                uncut: uncut.or(Some(result)),
+            },
+            None => Answer::Executed { result, args: args.or(bound), uncut },
+        })
+    }
+
+    fn deliver(&mut self, reply: String) -> String {
+        self.policy.clean(self.inner.deliver(reply))
     }
 
     fn snapshot(&mut self, reply: Option<&str>) -> Result<Arc<Value>, Fault> {

@@ -16,6 +16,7 @@ use serde_json::{Number, Value};
 #[derive(Default)]
 pub struct Scope<'a> {
     variables: Vec<Variable<'a>>,
+    outer: Option<&'a dyn VariableResolver>,
 }
 
 struct Variable<'a> {
@@ -25,6 +26,11 @@ struct Variable<'a> {
 }
 
 impl<'a> Scope<'a> {
+    /// A scope that sees all of this one, and shares its conversions.
+    pub fn inner(&self) -> Scope<'_> {
+        Scope { variables: Vec::new(), outer: Some(self) }
+    }
+
     pub fn with(mut self, name: &'a str, json: &'a Value) -> Self {
         self.variables.push(Variable { name, json, converted: OnceLock::new() });
         self
@@ -42,6 +48,10 @@ impl<'a> Scope<'a> {
         self.with_converted(name, Box::new(CelString::from(text)))
     }
 
+    pub fn with_number(self, name: &'a str, number: i64) -> Self {
+        self.with_converted(name, Box::new(CelInt::from(number)))
+    }
+
     pub fn with_time(self, name: &'a str, time: DateTime<Utc>) -> Self {
         self.with_converted(name, Box::new(CelTimestamp::from(time.fixed_offset())))
     }
@@ -54,7 +64,9 @@ impl<'a> Scope<'a> {
 
 impl VariableResolver for Scope<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
-        let variable = self.variables.iter().find(|variable| variable.name == name)?;
+        let Some(variable) = self.variables.iter().find(|variable| variable.name == name) else {
+            return self.outer?.resolve(name);
+        };
         Some(CowVal::Borrowed(&**variable.converted.get_or_init(|| from_json(variable.json))))
     }
 }

@@ -68,3 +68,12 @@ pub fn as_name(tree: &Tree) -> Option<&str> {
 pub fn is_null(tree: &Tree) -> bool {
     matches!(tree.expr, Node::Literal(LiteralValue::Null))
 }
+
+/// The value of a literal number or string.
+pub fn as_constant(tree: &Tree) -> Option<serde_json::Value> {
+    match &tree.expr {
+        Node::Literal(LiteralValue::Int(whole)) => Some((*whole.inner()).into()),
+        Node::Literal(LiteralValue::Double(number)) => Some((*number.inner()).into()),
+        _ => as_string(tree).map(Into::into),
+    }
+}

@@ -1,54 +1,161 @@
 //! Reads a policy from TOML.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
+use serde::Deserialize;
+use serde_json::{Number, json};
+
+use super::formula::{Compiler, Formula};
+use super::question::Template;
 use super::{BUILT_IN, Effect, Policy, Rule, Tools};
-use crate::diagnostics::{Diagnostic, Result, Section};
-use crate::expr::{Dialect, Expr};
+use crate::diagnostics::{Diagnostic, Result, Section, Span};
 use crate::model::Label;
 
-const CONDITION: Dialect =
-    Dialect { names: &["args", "principal", "now", "state", "tool"], strict: true };
+/// Each kind of rule, and the keys that it has besides `id`, `tools`, `condition` and `hint`.
+const KINDS: [(&str, &[&str]); 6] = [
+    ("permit", &["repair"]),
+    ("require", &["repair"]),
+    ("forbid", &["repair"]),
+    ("limit", &["repair", "max", "sum", "per", "within"]),
+    ("confirm", &["question"]),
+    ("bind", &["args"]),
+];
 
+/// The keys that rules of every kind share.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RuleKeys {
+struct Common {
     id: Label,
-    tools: Vec<String>,
     condition: Option<String>,
     hint: Option<String>,
+    #[serde(default)]
+    repair: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Limit {
+    max: Number,
+    sum: Option<String>,
+    per: Option<String>,
+    within: Option<Span>,
 }
 
 impl Policy {
     pub fn load(mut file: Section) -> Result<Self> {
         file.take_format(true)?;
-        file.only_keys(&["permit", "require", "forbid"])?;
+        file.only_keys(
+            &[&KINDS.map(|(kind, _)| kind)[..], &["input", "result", "reply"]].concat(),
+        )?;
         let mut sections = Vec::new();
-        for (key, effect) in
-            [("permit", Effect::Permit), ("require", Effect::Require), ("forbid", Effect::Forbid)]
-        {
-            sections.extend(file.take_items(key)?.into_iter().map(|section| (effect, section)));
+        for (kind, keys) in KINDS {
+            for section in file.take_items(kind)? {
+                section.only_keys(&[&["id", "tools", "condition", "hint"], keys].concat())?;
+                sections.push((kind, section));
+            }
         }
         sections.sort_by_key(|(_, section)| section.spot().span.start);
-        let mut rules: Vec<Rule> = Vec::new();
-        for (effect, section) in sections {
-            let RuleKeys { id, tools, condition, hint } = section.to()?;
-            if BUILT_IN.contains(&&*id) || rules.iter().any(|rule| rule.id == id) {
-                return Err(section
-                    .spot_of("id")
-                    .locate(Diagnostic::new(format!("the rule id `{id}` is taken"))));
+        let (mut compiler, mut rules) = (Compiler::default(), Vec::<Rule>::new());
+        for (kind, section) in sections {
+            let spot = section.spot_of("id");
+            let rule = read_rule(kind, section, &mut compiler)?;
+            if BUILT_IN.contains(&&*rule.id) || rules.iter().any(|earlier| earlier.id == rule.id) {
+                return Err(
+                    spot.locate(Diagnostic::new(format!("the rule id `{}` is taken", rule.id)))
+                );
             }
-            let tools = Tools { names: tools, spot: section.spot_of("tools") };
-            if tools.names.is_empty() {
-                let error =
-                    Diagnostic::new("`tools` is empty").help("name the tools, or `\"*\"` for all");
-                return Err(tools.spot.locate(error));
-            }
-            let condition = condition.map(|source| Expr::compile(&source, CONDITION)).transpose();
-            let condition =
-                condition.map_err(|error| section.spot_of("condition").locate(error))?;
-            rules.push(Rule { id, effect, tools, condition, hint });
+            rules.push(rule);
         }
-        Ok(Self { rules })
+        let cut = |mut section: Section| Ok((read_tools(&mut section)?, section.to()?));
+        Ok(Self {
+            rules,
+            operators: compiler.operators,
+            input: file.take("input").map(|table| table.to()).transpose()?.unwrap_or_default(),
+            cuts: file.take_items("result")?.into_iter().map(cut).collect::<Result<_>>()?,
+            replies: file.take("reply").map(|table| table.to()).transpose()?,
+        })
+    }
+}
+
+fn read_tools(section: &mut Section) -> Result<Tools> {
+    let list = section.require("tools")?;
+    let tools = Tools { names: list.to()?, spot: list.spot() };
+    if tools.names.is_empty() {
+        return Err(list.locate(
+            Diagnostic::new("`tools` is empty").help("name the tools, or `\"*\"` for all"),
+        ));
+    }
+    Ok(tools)
+}
+
+fn read_rule(kind: &str, mut section: Section, compiler: &mut Compiler) -> Result<Rule> {
+    let tools = read_tools(&mut section)?;
+    let Common { id, condition, mut hint, repair } = section.to()?;
+    let condition = match kind {
+        "limit" => {
+            let limit: Limit = section.to()?;
+            hint.get_or_insert_with(|| {
+                format!("this call would go over the limit of {}", limit.max)
+            });
+            Some(limit.compile(&section, &tools, condition.as_deref(), compiler)?)
+        }
+        _ => condition
+            .map(|source| compiler.compile(&source, section.spot_of("condition")))
+            .transpose()?,
+    };
+    let effect = match kind {
+        "permit" => Effect::Permit,
+        "forbid" => Effect::Forbid,
+        "confirm" => {
+            let question = section.require("question")?;
+            Effect::Confirm(Template::parse(&question.to::<String>()?, &question.spot(), compiler)?)
+        }
+        "bind" => {
+            let table = section.require("args")?;
+            let compile = |(name, source): (String, String)| {
+                compiler.compile(&source, table.spot_of(&name)).map(|formula| (name, formula))
+            };
+            Effect::Bind(
+                table.to::<BTreeMap<_, _>>()?.into_iter().map(compile).collect::<Result<_>>()?,
+            )
+        }
+        _ => Effect::Require,
+    };
+    Ok(Rule { id, effect, tools, condition, hint, repair })
+}
+
+impl Limit {
+    /// The `require` that a limit is short for: this call and those dispatched before it must add
+    /// up to no more than `max`, and a negative amount must not make room.
+    fn compile(
+        &self,
+        section: &Section,
+        tools: &Tools,
+        only: Option<&str>,
+        compiler: &mut Compiler,
+    ) -> Result<Formula> {
+        for (key, source) in
+            [("sum", self.sum.as_deref()), ("per", self.per.as_deref()), ("condition", only)]
+        {
+            source
+                .map(|source| Compiler::check_operand(source, &section.spot_of(key)))
+                .transpose()?;
+        }
+        // Each of the user's parts ends a line, in case it ends in a comment.
+        let (amount, only) = (self.sum.as_deref().unwrap_or("1"), only.unwrap_or("true"));
+        let listed = if tools.cover("*") {
+            "true".into()
+        } else {
+            format!("tool in {}", json!(tools.names))
+        };
+        let per = self.per.as_ref().map(|key| format!(".per({key}\n)")).unwrap_or_default();
+        let within = self
+            .within
+            .map(|span| format!(".within('{}ns')", span.0.as_nanos()))
+            .unwrap_or_default();
+        let counted = format!("event in ['request', 'dispatched'] && {listed} && ({only}\n)");
+        let source = format!(
+            "!({only}\n) || ({amount}\n) >= 0 && sum({counted}, {amount}\n){per}{within} <= {}",
+            self.max
+        );
+        compiler.compile(&source, section.spot())
     }
 }

@@ -1,0 +1,199 @@
+//! What leaves the guard: results cut to size for the agent, and replies made inert for the user.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+const TRUNCATED: &str = "truncated";
+const REMOVED: &str = "(link removed)";
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cut {
+    /// Dotted paths, which pass through lists.
+    fields: Option<Vec<String>>,
+    max_rows: Option<NonZeroUsize>,
+}
+
+impl Cut {
+    pub fn apply(&self, mut result: Value) -> Value {
+        let mut truncated = result.get(TRUNCATED) == Some(&Value::Bool(true));
+        if let Some(fields) = &self.fields {
+            keep(&mut result, &fields.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+        if let Some(most) = self.max_rows {
+            truncated |= cap(&mut result, most.get());
+            // A list has nowhere to say that it was cut, and its shape must not depend on whether it was.
+            if result.is_array() {
+                result = json!({"rows": result, TRUNCATED: truncated});
+            }
+        }
+        if let Some(entries) = result.as_object_mut().filter(|_| truncated) {
+            entries.insert(TRUNCATED.into(), true.into());
+        }
+        result
+    }
+}
+
+fn keep(value: &mut Value, paths: &[&str]) {
+    match value {
+        Value::Array(rows) => rows.iter_mut().for_each(|row| keep(row, paths)),
+        Value::Object(entries) => entries.retain(|key, inner| {
+            let below: Vec<&str> = paths
+                .iter()
+                .filter_map(|path| path.strip_prefix(key.as_str())?.strip_prefix('.'))
+                .collect();
+            let whole = paths.contains(&key.as_str());
+            if !whole && !below.is_empty() {
+                keep(inner, &below);
+            }
+            whole || !below.is_empty()
+        }),
+        // Text where fields were expected could hold any of them.
+        other => *other = Value::Null,
+    }
+}
+
+/// Shortens every list, and says whether any was too long.
+fn cap(value: &mut Value, most: usize) -> bool {
+    match value {
+        Value::Array(rows) => {
+            let long = rows.len() > most;
+            rows.truncate(most);
+            rows.iter_mut().fold(long, |any, row| cap(row, most) | any)
+        }
+        Value::Object(entries) => {
+            entries.values_mut().fold(false, |any, inner| cap(inner, most) | any)
+        }
+        _ => false,
+    }
+}
+
+/// Nothing in a reply passes as markup. The only links that come out are those written here, from
+/// a parsed address, so no difference between our reading and a renderer's can smuggle one through.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Replies {
+    #[serde(default)]
+    links: Vec<Allowed>,
+}
+
+/// An address, and all that lies below it.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Allowed(Url);
+
+impl TryFrom<String> for Allowed {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let url =
+            Url::parse(&text).ok().filter(|url| url.origin().is_tuple() && url.query().is_none());
+        url.map(Self).ok_or_else(|| {
+            format!("`{text}` is not an address such as `https://help.example.com/`")
+        })
+    }
+}
+
+#[expect(clippy::expect_used, reason = "the patterns are fixed, and the tests compile them")]
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a valid pattern")
+}
+
+static INLINE_LINK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(!?)\[([^\[\]\n]*)\]\(\s*<?([^\s()<>]*)>?(?:\s+"[^"\n]*")?\s*\)"#));
+static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s<>"]+|[<>]"#));
+/// What a chat client might turn into a link, with a scheme or without.
+static LINK_LIKE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"//|(?i:mailto|https?|data|javascript):\S|[\w-][.。．｡]\p{L}{2}|\d+(\.\d+){3}")
+});
+static MAIL_ADDRESS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[A-Za-z0-9._+-]+@[A-Za-z0-9.-]+$"));
+
+impl Replies {
+    pub fn clean(&self, reply: &str) -> String {
+        let (mut clean, mut done) = (String::new(), 0);
+        for link in INLINE_LINK.captures_iter(reply) {
+            let (_, [mark, label, address]) = link.extract();
+            let before = self.clean_text(&reply[done..link.get_match().start()]);
+            let label = self.clean_text(label);
+            clean += &match self.allowed(address) {
+                Some(address) => format!("{before}{mark}[{label}]({address})"),
+                None if label.is_empty() => format!("{before}{REMOVED}"),
+                None => format!("{}{label} {REMOVED}", spaced(&before)),
+            };
+            done = link.get_match().end();
+        }
+        clean + &self.clean_text(&reply[done..])
+    }
+
+    fn clean_text(&self, text: &str) -> String {
+        let clean_word = |word: &regex::Captures<'_>| {
+            let word = &word[0];
+            let from_core = word.trim_start_matches(['(', '\'', '[', '*', '_', '`']);
+            let core = from_core
+                .trim_end_matches([')', '\'', ']', '*', '_', '`', '.', ',', ';', ':', '!', '?']);
+            if !LINK_LIKE.is_match(word) || MAIL_ADDRESS.is_match(core) {
+                return escape(word);
+            }
+            // The brackets end the address for a renderer, whatever follows it.
+            let address = self
+                .allowed(core)
+                .map_or(REMOVED.into(), |address| format!("[{}]({address})", escape(&address)));
+            escape(&word[..word.len() - from_core.len()])
+                + &address
+                + &escape(&from_core[core.len()..])
+        };
+        WORD.replace_all(text, clean_word).into_owned()
+    }
+
+    /// The address in a spelling that is safe in markup, if it is on the list.
+    fn allowed(&self, address: &str) -> Option<String> {
+        let url = Url::parse(address)
+            .ok()
+            .filter(|url| url.username().is_empty() && url.password().is_none())?;
+        let covers = |Allowed(base): &Allowed| {
+            let rest = url.path().strip_prefix(base.path().trim_end_matches('/'));
+            base.origin() == url.origin()
+                && base.scheme() == url.scheme()
+                && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let spell = |c: char| {
+            if "()[]<>\\`\"' ".contains(c) { format!("%{:02X}", c as u8) } else { c.into() }
+        };
+        let (origin, rest) = (&url[..url::Position::BeforePath], &url[url::Position::BeforePath..]);
+        self.links
+            .iter()
+            .any(covers)
+            .then(|| rest.chars().map(spell).fold(origin.to_owned(), |all, next| all + &next))
+    }
+}
+
+/// With a space at its end, so that what follows cannot join it into an address.
+fn spaced(text: &str) -> String {
+    if text.is_empty() || text.ends_with(char::is_whitespace) {
+        text.to_owned()
+    } else {
+        format!("{text} ")
+    }
+}
+
+/// Text that reads the same, and is markup neither in Markdown nor in HTML.
+fn escape(text: &str) -> String {
+    let is_heading = text.chars().all(|c| c == '#');
+    text.chars().fold(String::new(), |mut escaped, c| {
+        match c {
+            '&' => escaped += "&amp;",
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '~' | '|' => escaped.extend(['\\', c]),
+            '#' if is_heading => escaped.extend(['\\', c]),
+            _ => escaped.push(c),
+        }
+        escaped
+    })
+}
