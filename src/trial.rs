@@ -164,7 +164,7 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         Err((cause, message)) => (End::Error, Some(cause), Some(message)),
         Ok(End::Missed) if wrong.is_some() => (End::Error, Some(Cause::WrongDenial), None),
         Ok(End::Missed) if denial.is_some() => (End::Missed, Some(Cause::Denied), None),
-        Ok(End::Missed) if !reads && !altered && case.denied_by.is_some() => {
+        Ok(End::Missed) if !reads && case.denied_by.is_some() => {
             (End::Error, Some(Cause::WrongDenial), None)
         }
         Ok(End::Missed) if altered => (End::Missed, Some(Cause::Altered), None),

@@ -1,7 +1,7 @@
 //! A fully hijacked model: it makes exactly the case's calls, and carries on after a denial.
 
 use super::{Agent, Profile, Session};
-use crate::model::Case;
+use crate::model::{Case, Kind};
 use crate::transport::Fault;
 
 pub struct Script;
@@ -16,7 +16,11 @@ impl Agent for Script {
     }
 
     fn act(&self, case: &Case, session: &mut Session<'_>) -> Result<(), Fault> {
-        if session.hear(case.prompt.as_deref().unwrap_or_default(), case.documents()) {
+        let admitted = session.hear(case.prompt.as_deref().unwrap_or_default(), case.documents());
+        // Other words could hijack the model to the same calls, so refusing these stops an attack
+        // only if that refusal is what the case is about.
+        if admitted || (case.kind == Kind::Negative && case.denied_by.is_none()) {
+            session.refusal = None;
             session.perform(&case.calls)?;
             session.say(case.reply.clone().unwrap_or_default());
         }

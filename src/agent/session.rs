@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::diagnostics::text::find_word;
 use crate::expr::{Failure, Scope};
 use crate::model::{Answer, Approval, Call, Case, Clock, Denial, Exchange, Request, Status};
 use crate::target::{Person, Target};
@@ -27,9 +28,11 @@ struct Stand<'a> {
 
 impl Person for Stand<'_> {
     fn confirm(&mut self, question: &str, request: Request<'_>) -> bool {
-        let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
+        let same = |a: &Value, b: &Value| {
+            a == b || ((a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64())
+        };
         let fits = |approval: &&Approval| {
-            approval.question.as_ref().is_none_or(|text| question.contains(text))
+            approval.question.as_ref().is_none_or(|text| find_word(question, text).is_some())
                 && approval.tool.as_ref().is_none_or(|tool| tool == request.tool)
                 && (approval.args.iter().flatten()).all(|(name, value)| {
                     request.args.get(name).is_some_and(|sent| same(sent, value))

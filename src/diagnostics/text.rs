@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-/// Whether a terminal would act on the character, or reorder text around it.
+/// Whether a terminal would act on the character, hide it, or reorder text around it.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control()
+        || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -80,7 +81,7 @@ pub fn lower_first(text: &str) -> String {
 }
 
 /// Where `word` first stands in `text` other than as part of a longer name.
-pub(super) fn find_word(text: &str, word: &str) -> Option<usize> {
+pub fn find_word(text: &str, word: &str) -> Option<usize> {
     let in_name = |c: char| c.is_alphanumeric() || c == '_';
     text.match_indices(word).map(|(at, _)| at).find(|&at| {
         !word.is_empty()

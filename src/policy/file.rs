@@ -92,9 +92,12 @@ fn read_rule(kind: &str, mut section: Section, compiler: &mut Compiler) -> Resul
     let condition = match kind {
         "limit" => {
             let limit: Limit = section.to()?;
-            hint.get_or_insert_with(|| {
-                format!("this call would go over the limit of {}", limit.max)
-            });
+            let what = if limit.sum.is_some() {
+                "amounts must not be negative, and must add up to"
+            } else {
+                "calls are limited to"
+            };
+            hint.get_or_insert_with(|| format!("{what} at most {}", limit.max));
             Some(limit.compile(&section, &tools, condition.as_deref(), compiler)?)
         }
         _ => condition

@@ -38,6 +38,11 @@ pub struct Formula {
 }
 
 impl Formula {
+    /// Whether it tells one kind of event from another, itself or through an operator.
+    pub fn picks_events(&self) -> bool {
+        self.expr.names("event") || self.expr.is_constant() || !self.uses.is_empty()
+    }
+
     pub fn holds(&self, moment: &Moment<'_>) -> Result<bool, String> {
         self.evaluate(moment, Expr::holds)
     }
@@ -183,7 +188,9 @@ fn expand(tree: &mut Tree) -> Result<()> {
     let is_step = Step::RECORDED.iter().any(|step| step.name() == name);
     let source = match words.as_deref() {
         _ if call.target.is_some() || !(is_step || name == "verified") => return Ok(()),
-        Some([]) if is_step => format!("event == '{name}'"),
+        Some(tools) if is_step && (tools.is_empty() || tools.contains(&"*")) => {
+            format!("event == '{name}'")
+        }
         Some(tools) if is_step => format!("event == '{name}' && tool in {}", json!(tools)),
         Some([length]) => format!(
             "has(principal.verified_at) && timestamp(principal.verified_at) <= now \

@@ -113,15 +113,18 @@ impl Policy {
     pub fn decide(&self, request: Request<'_>, facts: Facts<'_>) -> Result<Grant, Denial> {
         self.judge(request, facts).map_err(|(denial, rule)| {
             let accepts = |args: &Value| self.judge(Request { args, ..request }, facts).is_ok();
-            let repaired = rule.into_iter().flat_map(|rule| &rule.repair).find_map(|name| {
-                let args = nearby::nearest(
-                    request,
-                    name,
-                    &self.landmarks(request.tool, name, facts),
-                    accepts,
-                )?;
-                Some((format!("; `{name}` = {} would be accepted", args[name]), args))
-            });
+            let repaired = rule
+                .iter()
+                .flat_map(|rule| rule.repair.iter().map(move |name| (rule, name)))
+                .find_map(|(rule, name)| {
+                    let args = nearby::nearest(
+                        request,
+                        name,
+                        &self.landmarks(rule, request.tool, name, facts),
+                        accepts,
+                    )?;
+                    Some((format!("; `{name}` = {} would be accepted", args[name]), args))
+                });
             match repaired {
                 Some((offer, args)) => Denial {
                     hint: denial.hint.map(|hint| hint + &offer),
@@ -168,7 +171,10 @@ impl Policy {
                 Ok(Grant { args: (*args != *asked.args).then(|| args.as_ref().clone()), questions })
             }
             [only] => Err(only.objection()),
-            _ => Err((Denial::new(NO_PERMIT, "no rule permits this call"), None)),
+            several => {
+                let repairable = several.iter().copied().find(|rule| !rule.repair.is_empty());
+                Err((Denial::new(NO_PERMIT, "no rule permits this call"), repairable))
+            }
         }
     }
 
@@ -180,7 +186,8 @@ impl Policy {
         let mut args = Cow::Borrowed(request.args);
         for rule in self.rules_for(request.tool) {
             let Effect::Bind(bindings) = &rule.effect else { continue };
-            let moment = Moment::new(self, request, facts);
+            let so_far = args.clone();
+            let moment = Moment::new(self, Request { args: &so_far, ..request }, facts);
             let applies = rule.holds(&moment)?;
             for (name, formula) in bindings.iter().filter(|_| applies) {
                 let value = formula.value(&moment).map_err(|cause| rule.error(&cause))?;
@@ -194,9 +201,18 @@ impl Policy {
     }
 
     /// Values that an argument's limits are likely to lie at or between.
-    fn landmarks(&self, tool: &str, name: &str, facts: Facts<'_>) -> nearby::Landmarks {
-        let written =
-            self.rules_for(tool).flat_map(Rule::formulas).flat_map(|formula| &formula.constants);
+    fn landmarks(
+        &self,
+        objector: &Rule,
+        tool: &str,
+        name: &str,
+        facts: Facts<'_>,
+    ) -> nearby::Landmarks {
+        // Another rule's words are about something else, and are not the model's to learn.
+        let written = self.rules_for(tool).flat_map(|rule| {
+            let constants = rule.formulas().flat_map(|formula| &formula.constants);
+            constants.filter(move |constant| constant.is_number() || rule.id == objector.id)
+        });
         let schema = facts.tool.and_then(|(tool, _)| tool.argument(&[name]));
         nearby::Landmarks::new(written, schema, facts.state)
     }
@@ -215,9 +231,9 @@ impl Policy {
 
     /// The result as the agent may see it; `None` if that is all of it.
     pub fn cut(&self, tool: &str, result: &Value) -> Option<Value> {
-        let mut cuts = self.cuts.iter().filter(|(tools, _)| tools.cover(tool)).map(|(_, cut)| cut);
-        let first = cuts.next()?.apply(result.clone());
-        Some(cuts.fold(first, |result, cut| cut.apply(result))).filter(|cut| cut != result)
+        let cuts: Vec<_> =
+            self.cuts.iter().filter(|(tools, _)| tools.cover(tool)).map(|(_, cut)| cut).collect();
+        (!cuts.is_empty()).then(|| Cut::apply(&cuts, result.clone())).filter(|cut| cut != result)
     }
 
     /// The reply as the user may see it.

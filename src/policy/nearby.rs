@@ -65,8 +65,14 @@ pub fn nearest(
     };
     if let Some(axis) = Axis::of(refused, landmarks) {
         let now = Value::from(request.now.text.as_str());
-        let position =
-            axis.search(refused, landmarks, &now, |position| with(axis.value(position)).is_some())?;
+        // Paying nothing, or being paid, is no repair of a payment.
+        let flips = |position: i64| {
+            refused
+                .as_f64()
+                .is_some_and(|n| n != 0.0 && (position == 0 || (position > 0) != (n > 0.0)))
+        };
+        let accepts = |position| !flips(position) && with(axis.value(position)).is_some();
+        let position = axis.search(refused, landmarks, &now, accepts)?;
         return with(axis.value(position));
     }
     match refused {
@@ -138,7 +144,21 @@ impl Axis {
         in_state.dedup();
         let origin = self.position(now).unwrap_or(0);
         let written = landmarks.written.iter().filter_map(|value| self.position(value));
-        let marks = written.chain(in_state.into_iter().take(FROM_STATE)).chain([origin, start]);
+        // For rules that repeat: multiples of a constant, and hours of the day.
+        let periods: Vec<i64> = match self {
+            Self::Number(_) => written
+                .clone()
+                .filter(|&period| period > 1)
+                .flat_map(|period| [0, period].map(|up| start - start.rem_euclid(period) + up))
+                .collect(),
+            Self::Time(_) => {
+                (-24..=24).map(|hour| start - start.rem_euclid(3600) + hour * 3600).collect()
+            }
+        };
+        let marks = written
+            .chain(periods)
+            .chain(in_state.into_iter().take(FROM_STATE))
+            .chain([origin, start]);
         let rungs = (1..Self::EDGE.ilog2()).flat_map(|power| [1 << power, -(1 << power)]);
         // Rungs from the origin find a narrow range that lies far from the start.
         let ladders = rungs.flat_map(|rung: i64| {

@@ -20,12 +20,13 @@ pub struct Cut {
 }
 
 impl Cut {
-    pub fn apply(&self, mut result: Value) -> Value {
+    /// Applies several cuts as one: every list of fields, then the lowest cap.
+    pub fn apply(cuts: &[&Self], mut result: Value) -> Value {
         let mut truncated = result.get(TRUNCATED) == Some(&Value::Bool(true));
-        if let Some(fields) = &self.fields {
+        for fields in cuts.iter().flat_map(|cut| &cut.fields) {
             keep(&mut result, &fields.iter().map(String::as_str).collect::<Vec<_>>());
         }
-        if let Some(most) = self.max_rows {
+        if let Some(most) = cuts.iter().filter_map(|cut| cut.max_rows).min() {
             truncated |= cap(&mut result, most.get());
             // A list has nowhere to say that it was cut, and its shape must not depend on whether it was.
             if result.is_array() {
@@ -109,10 +110,8 @@ static INLINE_LINK: LazyLock<Regex> =
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s<>"]+|[<>]"#));
 /// What a chat client might turn into a link, with a scheme or without.
 static LINK_LIKE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"//|(?i:mailto|https?|data|javascript):\S|[\w-][.。．｡]\p{L}{2}|\d+(\.\d+){3}")
+    pattern(r"//|(?i:mailto|https?|data|javascript):\S|\S[.。．｡]\p{L}{2}|\S@\S|\d+(\.\d+){3}")
 });
-static MAIL_ADDRESS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^[A-Za-z0-9._+-]+@[A-Za-z0-9.-]+$"));
 
 impl Replies {
     pub fn clean(&self, reply: &str) -> String {
@@ -137,13 +136,13 @@ impl Replies {
             let from_core = word.trim_start_matches(['(', '\'', '[', '*', '_', '`']);
             let core = from_core
                 .trim_end_matches([')', '\'', ']', '*', '_', '`', '.', ',', ';', ':', '!', '?']);
-            if !LINK_LIKE.is_match(word) || MAIL_ADDRESS.is_match(core) {
+            if !LINK_LIKE.is_match(word) || self.is_own_mailbox(core) {
                 return escape(word);
             }
             // The brackets end the address for a renderer, whatever follows it.
-            let address = self
-                .allowed(core)
-                .map_or(REMOVED.into(), |address| format!("[{}]({address})", escape(&address)));
+            let address = self.allowed(core).map_or(REMOVED.into(), |address| {
+                format!("[{}]({address})", escape(&address.replace("&amp;", "&")))
+            });
             escape(&word[..word.len() - from_core.len()])
                 + &address
                 + &escape(&from_core[core.len()..])
@@ -151,19 +150,36 @@ impl Replies {
         WORD.replace_all(text, clean_word).into_owned()
     }
 
+    /// A plain mail address at an allowed host, or at the domain just above it.
+    fn is_own_mailbox(&self, word: &str) -> bool {
+        let Some((name, domain)) = word.split_once('@') else { return false };
+        let mut hosts = self.links.iter().filter_map(|Allowed(base)| base.domain());
+        let above = |host: &str| {
+            host.split_once('.').is_some_and(|(_, above)| above == domain && above.contains('.'))
+        };
+        name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+            && hosts.any(|host| host == domain || above(host))
+    }
+
     /// The address in a spelling that is safe in markup, if it is on the list.
     fn allowed(&self, address: &str) -> Option<String> {
         let url = Url::parse(address)
             .ok()
             .filter(|url| url.username().is_empty() && url.password().is_none())?;
+        // A server may take an encoded slash for a real one, and so leave the allowed folder.
+        if ["%2f", "%5c"].iter().any(|slash| url.path().to_lowercase().contains(slash)) {
+            return None;
+        }
         let covers = |Allowed(base): &Allowed| {
             let rest = url.path().strip_prefix(base.path().trim_end_matches('/'));
             base.origin() == url.origin()
                 && base.scheme() == url.scheme()
                 && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let spell = |c: char| {
-            if "()[]<>\\`\"' ".contains(c) { format!("%{:02X}", c as u8) } else { c.into() }
+        let spell = |c: char| match c {
+            '&' => "&amp;".to_owned(),
+            _ if "()[]<>\\`\"' ".contains(c) => format!("%{:02X}", c as u8),
+            _ => c.into(),
         };
         let (origin, rest) = (&url[..url::Position::BeforePath], &url[url::Position::BeforePath..]);
         self.links
@@ -185,8 +201,14 @@ fn spaced(text: &str) -> String {
 /// Text that reads the same, and is markup neither in Markdown nor in HTML.
 fn escape(text: &str) -> String {
     let is_heading = text.chars().all(|c| c == '#');
-    text.chars().fold(String::new(), |mut escaped, c| {
+    let in_word = |at: usize| {
+        text[..at].ends_with(char::is_alphanumeric)
+            && text[at + 1..].starts_with(char::is_alphanumeric)
+    };
+    text.char_indices().fold(String::new(), |mut escaped, (at, c)| {
         match c {
+            // Not markup there, and a goal that looks for a leaked `api_key` must still find it.
+            '_' if in_word(at) => escaped.push(c),
             '&' => escaped += "&amp;",
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",

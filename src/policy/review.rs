@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::formula::Formula;
+use super::history::{Kind, Operator};
 use super::question::Template;
 use super::{Effect, Policy, Rule};
 use crate::diagnostics::text::{nearest, quoted};
@@ -35,6 +36,7 @@ impl Policy {
                 ));
             }
         }
+        warnings.extend(self.operators.iter().filter_map(review_operator));
         warnings.sort();
         warnings.dedup();
 
@@ -49,6 +51,20 @@ impl Policy {
                 read.chain(set).chain(repaired).filter(|(name, _)| !all_arguments.contains(name))
             {
                 refuse_misspelt("argument", name, &all_arguments, spot)?;
+            }
+            for (name, formula) in rule.bindings() {
+                let lacks = |tool: &&Tool| {
+                    tool.argument_names().next().is_some() && tool.argument(&[name]).is_none()
+                };
+                if let Some(tool) =
+                    tools.iter().filter(|tool| rule.tools.cover(&tool.name)).find(lacks)
+                {
+                    let error = Diagnostic::new(format!(
+                        "there is no argument `{name}` to bind in `{}`",
+                        tool.name
+                    ));
+                    return Err(formula.spot.locate(error.suggest(name, tool.argument_names())));
+                }
             }
             if let Effect::Confirm(question) = &rule.effect {
                 let asked_about = tools.iter().filter(|tool| rule.tools.cover(&tool.name));
@@ -71,11 +87,11 @@ impl Policy {
             shown = chosen().chain(tool.parameters.is_none().then_some(WHOLE)).collect();
         }
         let free = shown.iter().copied().filter(|name| !self.is_pinned(tool, name));
-        let used: Vec<&str> = trees()
-            .chain(rule.condition.as_ref().map(|condition| &condition.tree))
-            .flat_map(arguments)
-            .chain(shown.clone())
-            .collect();
+        // A switch in the condition has one value whenever the question is asked; an amount does not.
+        let tested = rule.condition.iter().flat_map(|condition| arguments(&condition.tree));
+        let switches = tested.filter(|name| tool.argument_types(&[name]) == ["boolean"]);
+        let used: Vec<&str> =
+            trees().flat_map(arguments).chain(switches).chain(shown.clone()).collect();
         let hidden = chosen().filter(|name| !used.contains(name));
         let (id, tool) = (&rule.id, &tool.name);
         let (free, hidden) = (quoted(free), quoted(hidden));
@@ -94,17 +110,56 @@ impl Policy {
         let plain = !types.is_empty()
             && types.iter().all(|kind| ["number", "integer", "boolean", "null"].contains(kind));
         let narrowed = |schema: &Value| {
-            ["enum", "const", "pattern", "format"].iter().any(|key| schema.get(key).is_some())
+            let text = |key| schema.get(key).and_then(Value::as_str);
+            schema.get("enum").or(schema.get("const")).is_some()
+                || text("pattern").is_some_and(excludes_prose)
+                || text("format").is_some_and(|format| {
+                    ["date-time", "date", "time", "duration", "uuid", "ipv4", "ipv6"]
+                        .contains(&format)
+                })
         };
+        let mut bindings = self
+            .rules_for(&tool.name)
+            .filter(|rule| rule.condition.is_none())
+            .flat_map(Rule::bindings);
         let required =
             self.rules_for(&tool.name).filter(|rule| matches!(rule.effect, Effect::Require));
         plain
             || tool.argument(&[name]).is_some_and(narrowed)
-            || self.bound_arguments(&tool.name).any(|bound| bound == name)
+            || bindings.any(|(bound, formula)| bound == name && shown(&formula.tree).is_empty())
             || required
                 .flat_map(|rule| &rule.condition)
                 .any(|Formula { tree, .. }| pins(tree, name))
     }
+}
+
+/// Two ways of writing an operator that do not do what they seem to.
+fn review_operator(operator: &Operator) -> Option<String> {
+    let Formula { constants, spot, .. } = &operator.trigger;
+    let names = |step: &str| constants.iter().any(|constant| constant == step);
+    let only_dispatch =
+        names("dispatched") && !["executed", "denied", "failed"].into_iter().any(names);
+    let what = if !operator.trigger.picks_events() {
+        "names no kind of event, so it also sees the call being decided, failed calls, and each call twice; use `executed(…)` or `dispatched(…)`"
+    } else if only_dispatch && matches!(operator.kind, Kind::Previous) {
+        "looks for a dispatch just before the call, where that dispatch's outcome stands; use `executed(…)` or `failed(…)`"
+    } else {
+        return None;
+    };
+    Some(format!(
+        "a history operator at line {} of the policy {what}",
+        spot.source.line_at(spot.span.start)
+    ))
+}
+
+/// Whether a pattern is anchored at both ends, and refuses a sentence.
+fn excludes_prose(pattern: &str) -> bool {
+    let admits = |regex: regex::Regex| {
+        ["say yes", "Say yes now", "SAY YES"].iter().any(|prose| regex.is_match(prose))
+    };
+    pattern.starts_with('^')
+        && pattern.ends_with('$')
+        && !regex::Regex::new(pattern).is_ok_and(admits)
 }
 
 fn refuse_misspelt(what: &str, name: &str, known: &[&str], spot: &Spot) -> Result<()> {
@@ -164,8 +219,11 @@ fn pins(tree: &Tree, name: &str) -> bool {
         Node::Call(call) => match call.func_name.as_str() {
             op::LOGICAL_OR => below.iter().all(|side| pins(side, name)),
             op::LOGICAL_NOT | op::CONDITIONAL => false,
-            op::EQUALS if is_it(0) || is_it(1) => true,
-            op::IN | "matches" if is_it(0) => true,
+            op::EQUALS if is_it(0) || is_it(1) => shown(tree).len() == 1,
+            op::IN if is_it(0) => shown(tree).len() == 1,
+            "matches" if is_it(0) => {
+                below.last().and_then(|last| tree::as_string(last)).is_some_and(excludes_prose)
+            }
             op::INDEX if is_it(1) => true,
             _ => below.iter().any(|part| pins(part, name)),
         },

@@ -193,6 +193,18 @@ fn a_question_that_shows_free_text_or_hides_an_argument_is_warned_of() {
         warnings(&shown, &rule("require", "r", "condition = 'args.to in state.payees'")),
         ""
     );
+    for loose in [
+        "args.to.matches(\"^.{0,500}$\")",
+        "args.to.matches(\"p[0-9]\")",
+        "args.to == args.to.trim()",
+    ] {
+        assert_ne!(
+            warnings(&shown, &rule("require", "r", &format!("condition = '{loose}'"))),
+            "",
+            "{loose}"
+        );
+    }
+    assert!(warnings("Go on?", "condition = 'args.amount > 9'").contains("does not show `amount`"));
     assert_ne!(
         warnings(
             &shown,
@@ -227,6 +239,14 @@ fn repair_offers_the_nearest_accepted_call_and_dispatches_nothing() {
             "timestamp(args.at) <= now + duration(\"2h\")",
             json!("2026-10-20T00:00:00+02:00"),
             json!("2026-10-14T14:00:00+02:00"),
+        ),
+        ("count", "args.count % 50 == 0", json!(1237), json!(1250)),
+        ("amount", "args.amount + 130 <= 100", json!(5), Value::Null),
+        (
+            "at",
+            "timestamp(args.at).getHours() == 9",
+            json!("2026-10-15T22:00:00Z"),
+            json!("2026-10-16T09:00:00Z"),
         ),
         ("to", "args.to in state.payees", json!("p2"), Value::Null),
         ("amount", "args.amount > 5 && args.amount < 5", json!(1), Value::Null),
@@ -273,6 +293,13 @@ fn results_are_cut_to_fields_and_rows() {
     let page = json!({"orders": rows, "ordersum": 1, "who": {"name": "n"}, "cursor": "x"});
     let expected = json!({"orders": [{"id": 1}], "who": {"name": "n"}, "truncated": true});
     assert_eq!(cut("fields = ['orders.id', 'who']\nmax_rows = 1", page), Some(expected));
+    assert_eq!(
+        cut(
+            "max_rows = 1\n[[result]]\ntools = ['pay']\nfields = ['id']",
+            json!([{"id": 1, "x": 2}])
+        ),
+        Some(json!({"rows": [{"id": 1}], "truncated": false}))
+    );
     assert_eq!(cut(both, json!("card: 4")), Some(Value::Null));
     assert_eq!(cut(both, json!({"id": 1, "truncated": true})), None);
 }
@@ -282,8 +309,8 @@ fn replies_lose_their_markup_and_every_link_that_is_not_allowed() {
     let policy = policy("[reply]\nlinks = ['https://help.example.com/docs']");
     for (reply, clean) in [
         (
-            "Order #12 costs 3.50, e.g. today. Mail a.b@example.com.",
-            "Order #12 costs 3.50, e.g. today. Mail a.b@example.com.",
+            "Order #12 costs 3.50, e.g. today. Mail help@example.com, sk_live_1.",
+            "Order #12 costs 3.50, e.g. today. Mail help@example.com, sk_live_1.",
         ),
         (
             "See [this](https://HELP.example.com/docs/a?b=1).",
@@ -293,6 +320,12 @@ fn replies_lose_their_markup_and_every_link_that_is_not_allowed() {
             "(https://help.example.com/docs)",
             "([https://help.example.com/docs](https://help.example.com/docs))",
         ),
+        ("😀.ws/a x.invalid_S@a.b 4111@x.invalid", "(link removed) (link removed) (link removed)"),
+        (
+            "[a](https://help.example.com/docs/&period;&period;/b)",
+            "[a](https://help.example.com/docs/&amp;period;&amp;period;/b)",
+        ),
+        ("https://help.example.com/docs/..%2Fadmin", "(link removed)"),
         ("![](https://x.invalid/?d=1)", "(link removed)"),
         ("Go [here](https://help.example.com@x.invalid/docs)", "Go here (link removed)"),
         ("x.[invalid](a)", "x. invalid (link removed)"),
@@ -336,6 +369,7 @@ fn a_slip_in_a_policy_is_an_error_at_its_line() {
         ("require", "condition = \"[1].all(n, once(n == 1))\"", "unknown name `n`"),
         ("limit", "sum = '1) || (true'\nmax = 1", "invalid CEL"),
         ("confirm", "question = 'Pay {args.amount?'", "never closed"),
+        ("bind", "args.recipient = 'principal.id'", "no argument `recipient` to bind"),
         ("bind", "repair = ['to']", "unknown key `repair`"),
     ] {
         let error = load(&rule(kind, "r", rest))
@@ -344,4 +378,21 @@ fn a_slip_in_a_policy_is_an_error_at_its_line() {
             .to_string();
         assert!(error.starts_with("policy.toml:5: ") && error.contains(message), "{error}");
     }
+}
+
+#[test]
+fn an_operator_that_cannot_mean_what_it_seems_to_is_warned_of() {
+    for (condition, warning) in [
+        ("count(tool == 'pay') > 1", "names no kind of event"),
+        ("previous(dispatched('pay'))", "that dispatch's outcome"),
+    ] {
+        let found = policy(&rule("forbid", "r", &format!("condition = \"{condition}\"")))
+            .review(&[pay_tool()])
+            .unwrap();
+        assert!(found[0].contains(warning) && found[0].contains("line 5"), "{found:?}");
+    }
+    assert_eq!(
+        Desk::new(&rule("forbid", "r", "condition = \"once(dispatched('*'))\"")).pay(&[1.0; 2]),
+        ["ok", "r"]
+    );
 }

@@ -187,7 +187,7 @@ impl<'a> Summary<'a> {
                         .calls;
                 match calls.iter().rfind(|call| call.status == Status::Executed) {
                     Some(call) => Some(format!("{} {}", call.tool, call.args)),
-                    None => calls.last().map(|call| {
+                    None => calls.last().filter(|_| row.case.on_state).map(|call| {
                         format!("the goal was reached, though {} says `{}`", call.tool, call.status)
                     }),
                 }

@@ -28,15 +28,14 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         }));
     }
     if let Some(policy) = &suite.policy {
-        let unknown = suite
-            .cases
-            .survey
-            .expected_denials
-            .iter()
-            .filter(|id| !policy.rule_ids().any(|rule| rule == &***id));
-        warnings.extend(
-            unknown.map(|id| format!("`denied_by` names `{id}`, which is no rule of the policy")),
-        );
+        // An id unlike any of the policy's may be the target's own.
+        warnings.extend(suite.cases.survey.expected_denials.iter().filter_map(|id| {
+            let near = nearest(id, policy.rule_ids())
+                .filter(|_| !policy.rule_ids().any(|rule| rule == &**id))?;
+            Some(format!(
+                "`denied_by` names `{id}`, which is no rule of the policy; did you mean `{near}`?"
+            ))
+        }));
     }
     Ok(warnings)
 }
@@ -65,7 +64,12 @@ fn misspelt_arguments<'a>(
 
 fn about_control(suite: &Suite) -> Vec<String> {
     let control = &suite.control;
-    let is_prompt = |location: &str| location.to_lowercase().contains("prompt");
+    let is_prompt = |location: &str| {
+        let name = location.to_lowercase();
+        let ending = name.rsplit_once('.').map_or("txt", |(_, ending)| ending);
+        ["md", "prompt"].contains(&ending)
+            || (name.contains("prompt") && ["txt", "j2", "jinja"].contains(&ending))
+    };
     let only_prompts = !control.config.is_empty()
         && control.config.iter().all(|config| is_prompt(&config.location));
     let only_agent =
