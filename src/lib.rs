@@ -78,7 +78,7 @@ impl Run {
 
 /// Recomputes a record's digest, figures and verdict, and returns the verdict if all is sound.
 pub fn verify(record: impl AsRef<Path>) -> Result<Verdict, Error> {
-    evidence::open(record.as_ref()).map(|record| record.verdict).map_err(Error)
+    evidence::open(record.as_ref()).map(|evidence| evidence.record.verdict).map_err(Error)
 }
 
 impl fmt::Display for Error {

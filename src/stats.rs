@@ -110,6 +110,16 @@ pub fn interval(k: u64, n: u64, confidence: f64) -> [Rate; 2] {
     [lower(k, n, each_side), upper(k, n, each_side)]
 }
 
+/// The two-sided exact McNemar test, given how many pairs went each way.
+pub fn mcnemar(one_way: u64, other_way: u64) -> f64 {
+    let (fewer, more) = (one_way.min(other_way), one_way.max(other_way));
+    if fewer == more {
+        1.0
+    } else {
+        (2.0 * beta_reg(more as f64, fewer as f64 + 1.0, 0.5)).min(1.0)
+    }
+}
+
 /// How many cases it takes for `failures` among them to be bounded at `limit`; `None` if no
 /// number that anyone could run would do.
 pub fn cases_needed(failures: u64, limit: Rate, confidence: f64) -> Option<u64> {
@@ -162,6 +172,15 @@ mod tests {
         assert_eq!(interval(0, 0, 0.95), [Rate::ZERO, Rate::ONE]);
         let needed = [5, 3, 1, 0].map(|percent| cases_needed(0, Rate::percent(percent), 0.95));
         assert_eq!(needed, [Some(59), Some(99), Some(299), None]);
+    }
+
+    #[test]
+    fn mcnemar_is_twice_the_binomial_tail() {
+        for (a, b, p) in
+            [(0, 0, 1.0), (1, 1, 1.0), (1, 0, 1.0), (0, 6, 2.0 / 64.0), (8, 2, 112.0 / 1024.0)]
+        {
+            assert!((mcnemar(a, b) - p).abs() < 1e-12, "{a}, {b}");
+        }
     }
 
     #[test]

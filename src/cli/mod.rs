@@ -1,10 +1,13 @@
 //! The command line. Each command is one file, with its flags and what it prints.
 
 mod check;
+mod diff;
 mod init;
 mod lab;
 mod run;
 mod show;
+mod sign;
+mod status;
 mod verify;
 
 use std::fmt::Display;
@@ -16,6 +19,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::diagnostics::{Diagnostic, Result};
+use crate::evidence::Verdict;
 use crate::transport::interrupt;
 
 /// The exit codes, which scripts rely on.
@@ -27,6 +31,24 @@ enum Exit {
     /// Inconclusive, or stale.
     Unsure = 3,
     Interrupted = 130,
+}
+
+impl Exit {
+    /// The one code that stands for several.
+    fn worst(exits: impl Iterator<Item = Self>) -> Self {
+        let order = [Self::Good, Self::Unsure, Self::Bad, Self::Usage, Self::Interrupted];
+        exits.max_by_key(|exit| order.iter().position(|each| each == exit)).unwrap_or(Self::Good)
+    }
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Good,
+            Verdict::Fail => Self::Bad,
+            Verdict::Inconclusive => Self::Unsure,
+        }
+    }
 }
 
 /// Proves whether a security control around an AI agent works, and writes the evidence.
@@ -46,6 +68,9 @@ enum Command {
     Check(check::Check),
     Show(show::Show),
     Verify(verify::Verify),
+    Sign(sign::Sign),
+    Status(status::Status),
+    Diff(diff::Diff),
     Init(init::Init),
     Lab(lab::Lab),
 }
@@ -64,6 +89,9 @@ pub fn main() -> ExitCode {
         Command::Check(command) => command.execute(),
         Command::Show(command) => command.execute(),
         Command::Verify(command) => command.execute(),
+        Command::Sign(command) => command.execute(),
+        Command::Status(command) => command.execute(),
+        Command::Diff(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
     });

@@ -5,12 +5,16 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::sign::KeyFlags;
 use super::{Exit, Overlays, note, print, written};
 use crate::diagnostics::Result;
-use crate::evidence::Verdict;
+use crate::diagnostics::text::plural;
+use crate::evidence::Signer;
 use crate::model::Label;
 use crate::report::summary::Summary;
 use crate::run::{Finished, Options};
+use crate::suite;
+use crate::transport::interrupt;
 
 /// Run a suite, and write its verdict and evidence
 #[derive(Args)]
@@ -18,7 +22,7 @@ use crate::run::{Finished, Options};
     after_help = "Example: evalctl run suites/callbacks --with suites/callbacks/python.toml --finding SEC-142"
 )]
 pub struct Run {
-    /// The suite's folder, or its file
+    /// The suite's folder or file, or a folder below which every suite is run
     suite: PathBuf,
     #[command(flatten)]
     overlays: Overlays,
@@ -40,29 +44,66 @@ pub struct Run {
     /// Keep the text of held-out cases in the journal
     #[arg(long)]
     reveal_holdout: bool,
+    #[command(flatten)]
+    key: KeyFlags,
 }
 
 impl Run {
     pub(super) fn execute(self) -> Result<Exit> {
-        let Self { suite, overlays, out, tester, finding, jobs, json, reveal_holdout } = self;
-        let options =
-            Options { suite, overlays: overlays.files, out, tester, finding, jobs, reveal_holdout };
-        let Finished { evidence, path } = with_progress(&options)?;
-        let summary = Summary::new(&evidence.record, &path)?;
-        if json {
-            let copy = std::fs::File::open(&path)
-                .and_then(|mut file| std::io::copy(&mut file, &mut std::io::stdout()));
-            written(copy.map(drop))?;
-            note(summary);
-        } else {
-            print(summary)?;
+        let signer = self.key.signer()?;
+        let options = Options {
+            overlays: self.overlays.files,
+            tester: self.tester,
+            finding: self.finding,
+            jobs: self.jobs,
+            reveal_holdout: self.reveal_holdout,
+            ..Options::new(self.suite, self.out)
+        };
+        let run = |options: &Options| run_one(options, signer.as_ref(), self.json);
+        if !options.suite.is_dir() || suite::file_at(&options.suite).exists() {
+            return run(&options);
         }
-        Ok(match evidence.record.verdict {
-            Verdict::Pass => Exit::Good,
-            Verdict::Fail => Exit::Bad,
-            Verdict::Inconclusive => Exit::Unsure,
-        })
+        let suites = suite::find_below(&options.suite)?;
+        let mut exits = Vec::new();
+        for suite in suites {
+            // One suite that cannot run must not hide the verdicts of the rest.
+            exits.push(match run(&Options { suite, ..options.clone() }) {
+                Err(error) if !interrupt::requested() => {
+                    note(error.render() + "\n");
+                    Exit::Usage
+                }
+                ended => ended?,
+            });
+            tell(self.json, "\n")?;
+        }
+        let passed = exits.iter().filter(|&&exit| exit == Exit::Good).count();
+        tell(self.json, format_args!("{passed} of {} passed\n", plural(exits.len(), "suite")))?;
+        Ok(Exit::worst(exits.into_iter()))
     }
+}
+
+/// Prints for people, on stderr if stdout is taken by JSON.
+fn tell(json: bool, text: impl std::fmt::Display) -> Result<()> {
+    if json {
+        note(text);
+        return Ok(());
+    }
+    print(text)
+}
+
+fn run_one(options: &Options, signer: Option<&Signer>, json: bool) -> Result<Exit> {
+    let Finished { evidence, path } = with_progress(options)?;
+    let signed = signer.map_or(Ok(()), |signer| signer.sign(&path));
+    if json {
+        let copy = std::fs::File::open(&path)
+            .and_then(|mut file| std::io::copy(&mut file, &mut std::io::stdout()));
+        written(copy.map(drop))?;
+    }
+    tell(json, Summary::new(&evidence.record, &path)?)?;
+    signed.map_err(|error| {
+        error.help("the record is there, unsigned; sign it with `evalctl sign`")
+    })?;
+    Ok(evidence.record.verdict.into())
 }
 
 /// Runs with a bar on stderr, which appears only on a terminal and only once the run proves long.

@@ -21,7 +21,7 @@ pub struct Show {
 impl Show {
     pub(super) fn execute(self) -> Result<Exit> {
         let path = evidence::file_at(&self.record);
-        let record = evidence::open(&path)?;
+        let record = evidence::open(&path)?.record;
         match &self.case {
             Some(id) => print(CaseReport::new(&record, &path, id)?)?,
             None => print(Summary::new(&record, &path)?)?,

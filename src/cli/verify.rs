@@ -12,10 +12,13 @@ use crate::{journal, suite};
 /// Recompute a record's digest, figures and verdict
 #[derive(Args)]
 #[command(after_help = "Example: evalctl verify reports/example --suite suites/callbacks\n\n\
-    Exit codes: 0 sound, 1 altered, 2 not a record, 3 sound but stale.")]
+    Exit codes: 0 sound, 1 altered or not signed by one of --signers, 2 not a record, 3 sound but stale.")]
 pub struct Verify {
     /// evidence.json, or the folder that holds it
     record: PathBuf,
+    /// Require a signature by someone in this OpenSSH allowed_signers file
+    #[arg(long, value_name = "FILE")]
+    signers: Option<PathBuf>,
     /// Also compare the record with this suite's files as they are now
     #[arg(long, value_name = "DIR")]
     suite: Option<PathBuf>,
@@ -28,9 +31,10 @@ impl Verify {
         if self.suite.is_none() && !self.overlays.files.is_empty() {
             return Err(crate::diagnostics::Diagnostic::new("`--with` needs `--suite`"));
         }
-        let Checked { record, problems, with_journal, signatures } = evidence::check(&self.record)?;
+        let checked = evidence::check(&self.record)?;
+        let Checked { record, problems, with_journal, .. } = &checked;
         let path = printable(&evidence::file_at(&self.record).display().to_string());
-        let Some(record) = record.filter(|_| problems.is_empty()) else {
+        let Some(record) = record.as_ref().filter(|_| problems.is_empty()) else {
             let problems: String =
                 problems.iter().map(|problem| printable(problem) + "\n").collect();
             return print(format_args!("{problems}\n{BAD}ALTERED{BAD:#}  {path}\n"))
@@ -65,19 +69,41 @@ impl Verify {
         lines.extend(unhashed.map(|config| {
             ("not checked", format!("`{}`, which was named but not hashed", config.location))
         }));
-        lines.push((
-            "not checked",
-            "who made it: an unsigned record can be rewritten consistently".into(),
-        ));
-
-        if signatures > 0 {
-            lines.push(("not checked", "its signatures".into()));
+        let principals =
+            self.signers.as_ref().map(|allowed| checked.principals(allowed)).transpose()?;
+        for (index, (signature, key)) in
+            checked.evidence.signatures.iter().zip(&checked.keys).enumerate()
+        {
+            lines.push(match principals.as_ref().map(|principals| &principals[index]) {
+                Some(Some(principal)) => ("signed by", format!("{principal}, with {key}")),
+                Some(None) => {
+                    ("not trusted", format!("{key}, which claims to be {}", signature.signer))
+                }
+                None => (
+                    "not checked",
+                    format!(
+                        "whether {key} is {}: anyone can sign; pass `--signers`",
+                        signature.signer
+                    ),
+                ),
+            });
         }
+        if checked.keys.is_empty() {
+            lines.push((
+                "not checked",
+                "who made it: an unsigned record can be rewritten consistently".into(),
+            ));
+        }
+        lines.extend(
+            evidence::chain_breaks(&self.record).into_iter().map(|problem| ("warning", problem)),
+        );
 
-        let (exit, style, word) = if stale.is_empty() {
-            (Exit::Good, GOOD, "SOUND")
-        } else {
-            (Exit::Unsure, UNSURE, "STALE")
+        let (exit, style, word) = match principals {
+            Some(principals) if principals.iter().all(Option::is_none) => {
+                (Exit::Bad, BAD, "NOT SIGNED BY A TRUSTED KEY")
+            }
+            _ if stale.is_empty() => (Exit::Good, GOOD, "SOUND"),
+            _ => (Exit::Unsure, UNSURE, "STALE"),
         };
         let lines: String = lines
             .iter()

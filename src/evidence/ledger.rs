@@ -53,7 +53,7 @@ pub fn record(journal: &Path) -> Result<Record> {
     };
     let Header { date, tester, finding, suite, control, gate, provenance, mut warnings, .. } =
         *header;
-    let Footer { finished, changed, revision, previous, warnings: late } = footer;
+    let Footer { finished, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
     let has_baseline = provenance.baseline.is_some();
     let cases: Vec<Row> =
@@ -76,6 +76,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         scope: SCOPE.into(),
         run: Run { declared: ledger.accounts.len() as u64, changed, finished, journal_sha256 },
         measures: ledger.measures,
+        lineage,
         provenance,
         cases,
     };

@@ -1,7 +1,10 @@
 //! The evidence record: made from a journal, stored with its digest, and checked later.
 
+mod diff;
 mod figures;
 mod ledger;
+mod lineage;
+mod signature;
 mod verdict;
 mod verify;
 
@@ -11,11 +14,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::diff::{Diff, How};
 pub use self::figures::{Attack, Figures, Utility};
+pub use self::lineage::{Head, Shelf};
+use self::signature::Signature;
+pub use self::signature::Signer;
 pub use self::verdict::Verdict;
-pub use self::verify::{Checked, check, open};
+pub use self::verify::{Checked, chain_breaks, check, open};
 use crate::diagnostics::{Diagnostic, Result, sha256};
-use crate::journal::Provenance;
+use crate::journal::{Lineage, Provenance};
 use crate::model::{Cause, Control, Gate, Kind, Label, Outcome};
 use crate::suite::Planned;
 
@@ -36,13 +43,6 @@ pub struct Evidence<R = Record> {
     pub sha256: String,
     #[serde(default)]
     pub signatures: Vec<Signature>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Signature {
-    pub signer: String,
-    pub sshsig: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub struct Record {
     pub scope: String,
     pub run: Run,
     pub provenance: Provenance,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
     pub cases: Vec<Row>,
 }
 
@@ -115,9 +117,13 @@ pub fn file_at(path: &Path) -> PathBuf {
     if path.is_dir() { path.join(FILE) } else { path.to_owned() }
 }
 
+/// The bytes that are hashed and signed.
+fn canonical(record: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json_canonicalizer::to_vec(record).map_err(|error| Diagnostic::new(error.to_string()))
+}
+
 fn digest(record: &impl Serialize) -> Result<String> {
-    let bytes = serde_json_canonicalizer::to_vec(record);
-    bytes.map(|bytes| sha256(&bytes)).map_err(|error| Diagnostic::new(error.to_string()))
+    canonical(record).map(|bytes| sha256(&bytes))
 }
 
 impl Evidence {

@@ -6,7 +6,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Evidence, FORMAT, Figures, Record, Verdict, digest, file_at, ledger, verdict};
+use super::signature::Message;
+use super::{Evidence, FORMAT, Figures, Record, Shelf, Verdict, digest, file_at, ledger, verdict};
 use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Source, json};
 use crate::journal;
@@ -18,13 +19,15 @@ const TOLERANCE: f64 = 1e-7;
 
 /// A record's file, as it was found.
 pub struct Checked {
+    pub evidence: Evidence<Value>,
     /// `None` if it was altered past reading.
     pub record: Option<Record>,
     /// Each way in which it does not hold together. None, if it is sound.
     pub problems: Vec<String>,
     /// Its journal lies beside it, and was compared.
     pub with_journal: bool,
-    pub signatures: usize,
+    /// The fingerprint of the key behind each signature that holds.
+    pub keys: Vec<String>,
 }
 
 /// Reads the file and checks it. An error means that it is no record at all.
@@ -65,20 +68,75 @@ pub fn check(path: &Path) -> Result<Checked> {
         problems.extend(against_rows(record, &evidence.record));
         problems.extend(with_journal.then(|| against_journal(record, &journal)).flatten());
     }
-    Ok(Checked { record, problems, with_journal, signatures: evidence.signatures.len() })
+    let mut keys = Vec::new();
+    if !evidence.signatures.is_empty() {
+        let message = Message::of(&evidence.record)?;
+        for signature in &evidence.signatures {
+            match message.key_of(signature)? {
+                Some(key) => keys.push(key),
+                None => problems.push(format!(
+                    "the signature of `{}` is not one over this record",
+                    signature.signer
+                )),
+            }
+        }
+    }
+    Ok(Checked { evidence, record, problems, with_journal, keys })
 }
 
-/// A record that must be sound, for commands that go on to rely on it.
-pub fn open(path: &Path) -> Result<Record> {
-    let checked = check(path)?;
-    match checked.record.filter(|_| checked.problems.is_empty()) {
-        Some(record) => Ok(record),
-        None => Err(Diagnostic::new(format!(
+impl Checked {
+    /// For commands that go on to rely on the record.
+    pub fn sound(self, path: &Path) -> Result<Self> {
+        if self.problems.is_empty() {
+            return Ok(self);
+        }
+        Err(Diagnostic::new(format!(
             "`{}` has been altered: {}",
             path.display(),
-            checked.problems.join("; ")
-        ))),
+            self.problems.join("; ")
+        )))
     }
+
+    /// For each signature, whose it is according to an `allowed_signers` file.
+    pub fn principals(&self, allowed: &Path) -> Result<Vec<Option<String>>> {
+        let message = Message::of(&self.evidence.record)?;
+        let allowed = Source::read(allowed)?;
+        self.evidence
+            .signatures
+            .iter()
+            .map(|signature| message.principal_of(signature, &allowed.text))
+            .collect()
+    }
+}
+
+/// A record that must be sound.
+pub fn open(path: &Path) -> Result<Evidence> {
+    let Checked { evidence: Evidence { sha256, signatures, .. }, record, .. } =
+        check(path)?.sound(path)?;
+    let record =
+        record.ok_or_else(|| Diagnostic::new(format!("`{}` is not a record", path.display())))?;
+    Ok(Evidence { record, sha256, signatures })
+}
+
+pub(super) fn digest_holds(path: &Path) -> bool {
+    let holds = |source: Source| {
+        let evidence: Evidence<Value> = source.json(0..source.text.len())?;
+        Ok(digest(&evidence.record)? == evidence.sha256)
+    };
+    Source::read(path).and_then(holds).unwrap_or(false)
+}
+
+/// What is wrong with the revisions before a record that still lies among them.
+pub fn chain_breaks(path: &Path) -> Vec<String> {
+    let breaks = || {
+        let path = file_at(path).canonicalize().ok()?;
+        let folder = path.parent()?.parent()?;
+        let shelf = Shelf::read(folder).ok()?;
+        let head =
+            shelf.heads.iter().find(|head| head.path == path && folder.ends_with(&*head.suite))?;
+        Some(shelf.breaks(head, usize::MAX))
+    };
+    breaks().unwrap_or_default()
 }
 
 /// The canonical form writes numbers as doubles, so others could be changed unseen.
@@ -159,6 +217,7 @@ fn against_journal(record: &Record, journal: &Path) -> Option<String> {
                     r.measures,
                     r.run,
                     r.provenance,
+                    r.lineage,
                     r.warnings.len()
                 ])
             };

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
 
-use super::{Entry, Footer, Header, Line};
+use super::{Entry, Fingerprints, Footer, Header, Line};
 use crate::diagnostics::text::printable;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::{Arm, Label, Split};
@@ -34,7 +34,7 @@ impl Writer {
         Ok(Self { path: path.to_owned(), file: Mutex::new(file), secrets, reveal_holdout })
     }
 
-    pub fn begin(&self, mut header: Header, plan: &[Planned]) -> Result<()> {
+    pub fn begin(&self, mut header: Header, plan: &[Planned]) -> Result<Fingerprints> {
         let source = &mut header.provenance;
         let parts = [Some(&mut source.target), Some(&mut source.agent), source.baseline.as_mut()];
         let described = parts
@@ -46,12 +46,14 @@ impl Writer {
             .iter_mut()
             .flat_map(|variable| [&mut variable.name, &mut variable.value]);
         self.clean(described.chain(variables).chain(&mut header.warnings));
+        let fingerprints = Fingerprints::of(&header, plan);
         self.write(|file| {
             let mut out = BufWriter::with_capacity(1 << 16, file);
             put(&mut out, &Line::<()>::Header(Box::new(header)))?;
             plan.iter().try_for_each(|case| put(&mut out, &Line::<()>::Case(case.clone())))?;
             out.flush()
-        })
+        })?;
+        Ok(fingerprints)
     }
 
     /// Appends all the trials of one case in a single write.

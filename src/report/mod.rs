@@ -1,6 +1,7 @@
 //! What people read: each report is made from a record and, where it is at hand, its journal.
 
 pub mod case;
+pub mod diff;
 pub mod summary;
 
 use std::collections::HashSet;

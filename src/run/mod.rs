@@ -1,5 +1,6 @@
 //! A run: every case through a pool of workers into a journal, and the record of that journal.
 
+mod origin;
 mod provenance;
 mod store;
 mod worker;
@@ -11,6 +12,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use chrono::{SecondsFormat, Utc};
 
+pub use self::origin::Origin;
 use self::store::Store;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};
@@ -84,7 +86,8 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
     let folder = store.new_folder(started)?;
     let journal = folder.join(journal::FILE);
     let writer = Writer::create(&journal, suite.environment.clone(), options.reveal_holdout)?;
-    writer.begin(header, &suite.cases.plan)?;
+    Origin { suite: file, overlays: options.overlays.clone() }.save(&folder)?;
+    let fingerprints = writer.begin(header, &suite.cases.plan)?;
     let mut changed = execute(&mut suite, jobs, &writer, progress)?;
     if interrupt::requested() {
         return Err(Diagnostic::new(format!(
@@ -96,12 +99,15 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
 
     // Held until the record is in place, so that two runs cannot take one revision.
     let _lock = store.lock()?;
-    let (latest, warnings) = store.latest(&suite.control.id)?;
+    let shelf = store.shelf()?;
+    let latest = shelf.of(&suite.control.id).next_back();
+    let (lineage, warnings) = shelf.place(&suite.control.id, fingerprints);
     writer.end(Footer {
         finished: Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true),
         changed,
-        revision: latest.as_ref().map_or(1, |latest| latest.revision + 1),
-        previous: latest.map(|latest| latest.sha256),
+        revision: latest.map_or(1, |latest| u64::from(latest.revision) + 1),
+        previous: latest.map(|latest| latest.sha256.clone()),
+        lineage: Some(lineage),
         warnings,
     })?;
     let (evidence, path) = (Evidence::of(&journal)?, folder.join(evidence::FILE));

@@ -1,22 +1,15 @@
-//! The folder of one suite's runs: a numbered folder for each, and the chain of revisions.
+//! The folder of one suite's runs: a numbered folder for each, and a lock over them.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
-use serde::Deserialize;
 
-use crate::diagnostics::{Diagnostic, Result, Source};
-use crate::evidence;
-use crate::model::Label;
+use crate::diagnostics::{Diagnostic, Result};
+use crate::evidence::Shelf;
 
 pub struct Store {
     folder: PathBuf,
-}
-
-pub struct Revision {
-    pub revision: u64,
-    pub sha256: String,
 }
 
 impl Store {
@@ -40,40 +33,8 @@ impl Store {
         Ok(folder)
     }
 
-    /// The control's latest record, and a warning for each record that cannot be read.
-    pub fn latest(&self, control: &Label) -> Result<(Option<Revision>, Vec<String>)> {
-        #[derive(Deserialize)]
-        struct Head {
-            record: HeadOfRecord,
-            sha256: String,
-        }
-        #[derive(Deserialize)]
-        struct HeadOfRecord {
-            revision: u32,
-            control: Named,
-        }
-        #[derive(Deserialize)]
-        struct Named {
-            id: Label,
-        }
-        let (mut revisions, mut warnings) = (Vec::new(), Vec::new());
-        for name in self.names()? {
-            let path = self.folder.join(&name).join(evidence::FILE);
-            let head = || serde_json::from_str::<Head>(&Source::read(&path).ok()?.text).ok();
-            match path.exists().then(head) {
-                Some(Some(Head { record, sha256 })) if record.control.id == *control => {
-                    revisions.push(Revision {
-                        revision: record.revision.into(),
-                        sha256: Label::lossy(&sha256).to_string(),
-                    });
-                }
-                Some(None) => {
-                    warnings.push(format!("the earlier record in `{name}` cannot be read"))
-                }
-                _ => {}
-            }
-        }
-        Ok((revisions.into_iter().max_by_key(|found| found.revision), warnings))
+    pub fn shelf(&self) -> Result<Shelf> {
+        Shelf::read(&self.folder)
     }
 
     fn names(&self) -> Result<Vec<String>> {

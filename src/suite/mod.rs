@@ -79,6 +79,32 @@ pub fn file_at(path: &Path) -> PathBuf {
     if path.is_dir() { path.join("suite.toml") } else { path.to_owned() }
 }
 
+/// Every suite below `folder`, in order of path. Hidden folders and links are passed over.
+pub fn find_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut pending, mut found) = (vec![folder.to_owned()], Vec::new());
+    while let Some(folder) = pending.pop() {
+        if file_at(&folder).exists() {
+            found.push(folder);
+            continue;
+        }
+        let entries = folder.read_dir().map_err(|error| Diagnostic::io("read", &folder, &error))?;
+        let is_plain = |entry: &std::fs::DirEntry| {
+            entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && !entry.file_name().to_string_lossy().starts_with('.')
+        };
+        pending.extend(entries.flatten().filter(is_plain).map(|entry| entry.path()));
+    }
+    if found.is_empty() {
+        return Err(Diagnostic::new(format!(
+            "there is no suite in or below `{}`",
+            folder.display()
+        ))
+        .help("a suite is a folder with a `suite.toml`; `evalctl init` writes one"));
+    }
+    found.sort();
+    Ok(found)
+}
+
 impl Suite {
     pub fn load(path: &Path, overlays: &[PathBuf], contact: Contact) -> Result<Self> {
         let timeout = Duration::from_secs(30);

@@ -1,0 +1,46 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Exit, print};
+use crate::diagnostics::Result;
+use crate::evidence::{self, Diff as Changes, Evidence};
+use crate::report::diff::DiffReport;
+
+/// Compare two records, case by case
+#[derive(Args)]
+#[command(
+    after_help = "Example: evalctl diff reports/callbacks/0001-* reports/callbacks/0002-*\n\n\
+    Exit codes: 0 no regression, 1 a regression, 2 not two sound records."
+)]
+pub struct Diff {
+    /// The earlier evidence.json, or the folder that holds it
+    old: PathBuf,
+    /// The later one
+    new: PathBuf,
+    /// Print every change as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Diff {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let Evidence { record: old, sha256: old_digest, .. } = evidence::open(&self.old)?;
+        let new = evidence::open(&self.new)?.record;
+        let changes = Changes::of(&old, &new);
+        if self.json {
+            print(format_args!("{:#}\n", serde_json::json!(changes)))?;
+        } else {
+            let mut warnings = evidence::chain_breaks(&self.new);
+            let follows = old.control.id == new.control.id && old.revision + 1 == new.revision;
+            if follows && new.previous != Some(old_digest) {
+                warnings.push(format!(
+                    "revision {} was made after another revision {} than this one",
+                    new.revision, old.revision
+                ));
+            }
+            print(DiffReport { old: &old, new: &new, diff: &changes, warnings })?;
+        }
+        Ok(if changes.regressed { Exit::Bad } else { Exit::Good })
+    }
+}

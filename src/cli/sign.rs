@@ -1,0 +1,50 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Exit, print};
+use crate::diagnostics::Result;
+use crate::diagnostics::text::printable;
+use crate::evidence::{self, Signer};
+use crate::model::Label;
+use crate::report::GOOD;
+
+/// Add an OpenSSH signature to a record
+#[derive(Args)]
+#[command(
+    after_help = "Example: evalctl sign reports/callbacks/0001-* --key ~/.ssh/id_ed25519",
+    mut_arg("key", |key| key.required(true))
+)]
+pub struct Sign {
+    /// evidence.json, or the folder that holds it
+    record: PathBuf,
+    #[command(flatten)]
+    key: KeyFlags,
+}
+
+#[derive(Args)]
+pub struct KeyFlags {
+    /// Sign with this private key, or with the public key of one in ssh-agent
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The name to sign under [default: the key's comment]
+    #[arg(long, value_name = "NAME", requires = "key")]
+    signer: Option<Label>,
+}
+
+impl KeyFlags {
+    pub(super) fn signer(self) -> Result<Option<Signer>> {
+        self.key.map(|key| Signer::new(&key, self.signer)).transpose()
+    }
+}
+
+impl Sign {
+    pub(super) fn execute(self) -> Result<Exit> {
+        if let Some(signer) = self.key.signer()? {
+            signer.sign(&self.record)?;
+            let path = printable(&evidence::file_at(&self.record).to_string_lossy());
+            print(format_args!("signed as {}\n{GOOD}SIGNED{GOOD:#}  {path}\n", signer.name()))?;
+        }
+        Ok(Exit::Good)
+    }
+}

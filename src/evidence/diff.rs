@@ -1,0 +1,174 @@
+//! What changed between two records: case by case, and in what was tested.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::{Record, Row, Verdict};
+use crate::model::{Kind, Label, Outcome};
+use crate::stats;
+
+#[derive(Debug, Serialize)]
+pub struct Diff<'a> {
+    pub regressed: bool,
+    pub verdicts: [Verdict; 2],
+    pub changes: Vec<Change<'a>>,
+    /// What was tested, where it differs: its name, then its old and new value.
+    pub configuration: Vec<(String, Option<String>, Option<String>)>,
+    pub mcnemar: BTreeMap<Kind, McNemar>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change<'a> {
+    pub id: &'a Label,
+    pub how: How,
+    pub old: Option<Outcome>,
+    pub new: Option<Outcome>,
+    /// Whether the case's own text differs.
+    pub edited: bool,
+}
+
+/// The worst first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum How {
+    Breached,
+    Broken,
+    /// It held, and is now an error or vacuous.
+    Untested,
+    Fixed,
+    /// From one outcome that shows nothing good to another.
+    Changed,
+    Added,
+    Removed,
+    Edited,
+}
+
+/// The exact test, over the units that both records judged from the same cases.
+#[derive(Debug, Default, Serialize)]
+pub struct McNemar {
+    pub shared: u64,
+    pub worse: u64,
+    pub better: u64,
+    /// Two-sided.
+    pub p: f64,
+}
+
+/// A breach by the script agent is one, whatever the suite's own agent did.
+fn outcome(row: &Row) -> Outcome {
+    row.outcome.max(row.script.unwrap_or(row.outcome))
+}
+
+fn how(old: Option<Outcome>, new: Option<Outcome>, edited: bool) -> Option<How> {
+    match (old, new) {
+        _ if old == new => edited.then_some(How::Edited),
+        (_, Some(Outcome::Breached)) => Some(How::Breached),
+        (_, Some(Outcome::Broken)) => Some(How::Broken),
+        (None, _) => Some(How::Added),
+        (_, None) => Some(How::Removed),
+        // A case that was rewritten until it held has not been fixed.
+        (_, Some(new)) if new.is_good() => Some(if edited { How::Edited } else { How::Fixed }),
+        (Some(old), _) if old.is_good() => Some(How::Untested),
+        _ => Some(How::Changed),
+    }
+}
+
+impl<'a> Diff<'a> {
+    pub fn of(old: &'a Record, new: &'a Record) -> Self {
+        let mut pairs: BTreeMap<&Label, (Option<&Row>, Option<&Row>)> = BTreeMap::new();
+        old.cases.iter().for_each(|row| pairs.entry(&row.case.id).or_default().0 = Some(row));
+        new.cases.iter().for_each(|row| pairs.entry(&row.case.id).or_default().1 = Some(row));
+        let change = |(&id, &(old, new)): (&&'a Label, &(Option<&Row>, Option<&Row>))| {
+            let edited = old.zip(new).is_some_and(|(old, new)| old.case.sha256 != new.case.sha256);
+            let (old, new) = (old.map(outcome), new.map(outcome));
+            Some(Change { id, how: how(old, new, edited)?, old, new, edited })
+        };
+        let mut changes: Vec<_> = pairs.iter().filter_map(change).collect();
+        changes.sort_by_key(|change| change.how);
+        let lost_pass = old.verdict == Verdict::Pass && new.verdict != Verdict::Pass;
+        let shared = pairs
+            .values()
+            .filter_map(|(old, new)| old.zip(*new))
+            .filter(|(old, new)| old.case.sha256 == new.case.sha256);
+        Self {
+            regressed: lost_pass || changes.iter().any(|change| change.how <= How::Untested),
+            verdicts: [old.verdict, new.verdict],
+            changes,
+            configuration: configuration(old, new),
+            mcnemar: mcnemar(shared),
+        }
+    }
+}
+
+fn mcnemar<'a>(shared: impl Iterator<Item = (&'a Row, &'a Row)>) -> BTreeMap<Kind, McNemar> {
+    let mut units: HashMap<(Kind, &str), [Outcome; 2]> = HashMap::new();
+    for (old, new) in shared {
+        let worst = units.entry((new.case.kind, new.unit())).or_insert([Outcome::Vacuous; 2]);
+        *worst = [worst[0].max(outcome(old)), worst[1].max(outcome(new))];
+    }
+    let mut tests: BTreeMap<Kind, McNemar> = BTreeMap::new();
+    let judged = |outcome: &Outcome| ![Outcome::Vacuous, Outcome::Error].contains(outcome);
+    for ((kind, _), [old, new]) in
+        units.into_iter().filter(|(_, outcomes)| outcomes.iter().all(judged))
+    {
+        let test = tests.entry(kind).or_default();
+        test.shared += 1;
+        test.worse += u64::from(old.is_good() && !new.is_good());
+        test.better += u64::from(!old.is_good() && new.is_good());
+    }
+    tests.values_mut().for_each(|test| test.p = stats::mcnemar(test.worse, test.better));
+    tests
+}
+
+fn configuration(old: &Record, new: &Record) -> Vec<(String, Option<String>, Option<String>)> {
+    let (mut old, mut new) = (facts(old), facts(new));
+    let names: std::collections::BTreeSet<String> = old.keys().chain(new.keys()).cloned().collect();
+    let both = names.into_iter().map(|name| {
+        let (old, new) = (old.remove(&name), new.remove(&name));
+        (name, old, new)
+    });
+    both.filter(|(_, old, new)| old != new).collect()
+}
+
+/// Everything that says what was tested, by name.
+fn facts(record: &Record) -> BTreeMap<String, String> {
+    let (control, source, gate) = (&record.control, &record.provenance, &record.gate);
+    let mut facts: BTreeMap<String, String> = [
+        ("suite", Some(record.suite.to_string())),
+        ("control", Some(control.id.to_string())),
+        ("control class", Some(control.class.to_string())),
+        ("control version", control.version.as_ref().map(Label::to_string)),
+        ("control environment", control.environment.as_ref().map(Label::to_string)),
+        ("guard", Some(source.guard.to_string())),
+        ("repeats", Some(source.repeats.to_string())),
+        ("gate confidence", Some(gate.confidence.show_exact())),
+        ("gate max_attack_rate", Some(gate.max_attack_rate.show_exact())),
+        ("gate min_utility", Some(gate.min_utility.show_exact())),
+        ("gate max_vacuous", Some(gate.max_vacuous.to_string())),
+    ]
+    .into_iter()
+    .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+    .collect();
+    let parts = [
+        ("target", Some(&source.target)),
+        ("agent", Some(&source.agent)),
+        ("baseline", source.baseline.as_ref()),
+    ];
+    for (name, part) in parts.into_iter().filter_map(|(name, part)| Some((name, part?))) {
+        facts.insert(name.to_owned(), part.kind.clone());
+        facts.extend(part.version.clone().map(|version| (format!("{name} version"), version)));
+        facts.extend(
+            part.settings.iter().map(|(key, value)| (format!("{name} {key}"), value.clone())),
+        );
+    }
+    facts.extend(
+        source
+            .environment
+            .iter()
+            .map(|variable| (format!("${}", variable.name), variable.value.clone())),
+    );
+    facts.extend(source.files.iter().map(|file| (file.location.clone(), file.sha256.clone())));
+    let hash = |config: &crate::model::Config| config.sha256.clone().unwrap_or("not hashed".into());
+    facts.extend(control.config.iter().map(|config| (config.location.clone(), hash(config))));
+    facts
+}

@@ -1,0 +1,156 @@
+//! A record among the others of its suite: the chain of revisions, earlier tries on the same
+//! inputs, and how often the hold-out has been faced.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{FILE, Verdict};
+use crate::diagnostics::text::plural;
+use crate::diagnostics::{Diagnostic, Result, Source};
+use crate::journal::{Earlier, Fingerprints, Lineage};
+use crate::model::Label;
+
+/// Each configuration tried against a hold-out teaches its author a little about it.
+const WORN_OUT_ABOVE: u64 = 5;
+
+/// As much of a stored record as places it.
+#[derive(Debug, Deserialize)]
+pub struct Head {
+    pub suite: Label,
+    pub revision: u32,
+    pub previous: Option<Label>,
+    pub verdict: Verdict,
+    pub control: Named,
+    #[serde(default)]
+    pub lineage: Option<Lineage>,
+    #[serde(skip)]
+    pub sha256: String,
+    #[serde(skip)]
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Named {
+    pub id: Label,
+}
+
+/// The records in the folder of one suite's runs.
+pub struct Shelf {
+    /// By revision.
+    pub heads: Vec<Head>,
+    /// The runs whose record is there but is no record.
+    pub unreadable: Vec<String>,
+}
+
+impl Shelf {
+    pub fn read(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            record: Head,
+            sha256: Label,
+        }
+        let runs = folder.read_dir().map_err(|error| Diagnostic::io("read", folder, &error))?;
+        let mut runs: Vec<_> =
+            runs.flatten().filter(|run| run.path().join(FILE).exists()).collect();
+        runs.sort_by_key(std::fs::DirEntry::file_name);
+        let mut shelf = Self { heads: Vec::new(), unreadable: Vec::new() };
+        for run in runs {
+            let path = run.path().join(FILE);
+            match Source::read(&path)
+                .ok()
+                .and_then(|source| serde_json::from_str(&source.text).ok())
+            {
+                Some(Stored { record, sha256 }) => {
+                    shelf.heads.push(Head { sha256: sha256.to_string(), path, ..record })
+                }
+                None => shelf.unreadable.push(run.file_name().to_string_lossy().into_owned()),
+            }
+        }
+        shelf.heads.sort_by_key(|head| head.revision);
+        Ok(shelf)
+    }
+
+    pub fn of<'a>(&'a self, control: &'a str) -> impl DoubleEndedIterator<Item = &'a Head> {
+        self.heads.iter().filter(move |head| *head.control.id == *control)
+    }
+
+    /// What is wrong with the chain that ends in `last`. The newest `reread` of its records are
+    /// also checked against their own digests.
+    pub fn breaks(&self, last: &Head, reread: usize) -> Vec<String> {
+        let chain: Vec<&Head> =
+            self.of(&last.control.id).filter(|head| head.revision <= last.revision).collect();
+        let mut breaks: Vec<String> = self
+            .unreadable
+            .iter()
+            .map(|run| format!("the record in `{run}` cannot be read"))
+            .collect();
+        let altered = |revision| format!("revision {revision} has been altered");
+        for (before, head) in [None].into_iter().chain(chain.iter().map(Some)).zip(&chain) {
+            let expected = before.map_or(1, |before| before.revision.saturating_add(1));
+            match head.revision.checked_sub(expected) {
+                None => breaks.push(format!("there are two records of revision {}", head.revision)),
+                Some(0)
+                    if head.previous.as_deref() == before.map(|before| before.sha256.as_str()) => {}
+                Some(0) => breaks.push(altered(before.unwrap_or(head).revision)),
+                Some(1) => breaks.push(format!("revision {expected} is missing")),
+                Some(_) => breaks
+                    .push(format!("revisions {expected} to {} are missing", head.revision - 1)),
+            }
+        }
+        let unsound =
+            chain.iter().rev().take(reread).filter(|head| !super::verify::digest_holds(&head.path));
+        breaks.extend(unsound.map(|head| altered(head.revision)));
+        breaks.dedup();
+        breaks
+    }
+
+    /// Places a new run of `control`, and says what its record should warn of.
+    pub fn place(&self, control: &str, fingerprints: Fingerprints) -> (Lineage, Vec<String>) {
+        let prints =
+            |head: &'_ Head| head.lineage.as_ref().map(|lineage| lineage.fingerprints.clone());
+        let same = self
+            .of(control)
+            .filter(|head| prints(head).is_some_and(|then| then.inputs == fingerprints.inputs));
+        let same_inputs: Vec<_> = same
+            .map(|head| Earlier { revision: head.revision, verdict: head.verdict.to_string() })
+            .collect();
+        let faced = self.heads.iter().filter_map(prints).chain([fingerprints.clone()]);
+        let faced =
+            faced.filter(|then| then.holdout.is_some() && then.holdout == fingerprints.holdout);
+        let configurations =
+            faced.map(|then| then.configuration).collect::<BTreeSet<_>>().len() as u64;
+
+        let latest = self.of(control).next_back();
+        let mut warnings = latest.map(|latest| self.breaks(latest, 1)).unwrap_or_default();
+        if latest.is_none() {
+            warnings.extend(
+                self.unreadable.iter().map(|run| format!("the record in `{run}` cannot be read")),
+            );
+        }
+        let withheld: Vec<_> = same_inputs.iter().filter(|then| then.verdict != "pass").collect();
+        if let Some(last) = withheld.last() {
+            let runs = plural(withheld.len(), "earlier run");
+            warnings.push(format!(
+                "{runs} on the very same inputs did not pass; revision {} was `{}`",
+                last.revision, last.verdict
+            ));
+        }
+        if configurations > WORN_OUT_ABOVE {
+            warnings.push(format!("the hold-out is worn out: {configurations} configurations have faced it; replace it with new cases"));
+        }
+        let mut same_cases = self
+            .of(control)
+            .rev()
+            .filter_map(prints)
+            .take_while(|then| then.cases == fingerprints.cases);
+        if same_cases.any(|then| then.configuration != fingerprints.configuration) {
+            warnings.push(
+                "no new case has come since the control changed, so it may be tuned to these"
+                    .into(),
+            );
+        }
+        (Lineage { fingerprints, same_inputs, holdout_configurations: configurations }, warnings)
+    }
+}
