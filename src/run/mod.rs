@@ -110,6 +110,10 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
 }
 
 fn jobs(suite: &Suite, asked: Option<NonZeroUsize>) -> Result<usize> {
+    let baseline = suite.baseline.iter().map(|baseline| baseline.target.abilities());
+    if baseline.chain([suite.target.abilities()]).any(|target| target.shared && target.resets) {
+        return Ok(1);
+    }
     let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let usual = || if suite.target.abilities().resets { cores() } else { 1 };
     Ok(asked.or(suite.jobs).map_or_else(usual, NonZeroUsize::get).min(suite.cases.plan.len()))

@@ -137,7 +137,7 @@ impl Command {
 
 impl Target for Command {
     fn abilities(&self) -> Abilities {
-        Abilities { kind: "command", resets: true, describes_offline: false }
+        Abilities { kind: "command", resets: true, describes_offline: false, shared: false }
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {

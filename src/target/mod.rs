@@ -1,6 +1,8 @@
 //! The systems that own tools and state. A new kind is one file and one arm of [`configure`].
 
 mod command;
+mod mcp;
+mod postgres;
 mod sandbox;
 
 use std::collections::BTreeMap;
@@ -69,6 +71,8 @@ pub struct Abilities {
     pub resets: bool,
     /// `describe` reads only the settings.
     pub describes_offline: bool,
+    /// Every worker would reach the same state, so one's reset would wipe another's trial.
+    pub shared: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -122,9 +126,13 @@ pub fn configure(mut settings: Section, setup: &mut Setup) -> Result<Box<dyn Tar
     Ok(match kind.to::<String>()?.as_str() {
         "sandbox" => Box::new(sandbox::Sandbox::configure(&settings)?),
         "command" => Box::new(command::Command::configure(&settings, setup)?),
+        "mcp" => Box::new(mcp::Mcp::configure(&settings, setup)?),
+        "postgres" => Box::new(postgres::Postgres::configure(&settings, setup)?),
         other => {
             let error = Diagnostic::new(format!("unknown target type `{other}`"));
-            return Err(kind.locate(error.suggest(other, ["sandbox", "command"])));
+            return Err(
+                kind.locate(error.suggest(other, ["sandbox", "command", "mcp", "postgres"]))
+            );
         }
     })
 }

@@ -213,7 +213,7 @@ fn enter<'a>(place: &'a mut Value, step: &Value) -> Option<&'a mut Value> {
 
 impl Target for Sandbox {
     fn abilities(&self) -> Abilities {
-        Abilities { kind: "sandbox", resets: true, describes_offline: true }
+        Abilities { kind: "sandbox", resets: true, describes_offline: true, shared: false }
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {

@@ -3,13 +3,17 @@
 pub mod interrupt;
 mod peer;
 mod process;
+mod reactor;
 mod secrets;
+mod trust;
 
 use std::fmt;
 
 pub use self::peer::Peer;
 pub use self::process::Launch;
+pub use self::reactor::{Reactor, root_cause};
 pub use self::secrets::Environment;
+pub use self::trust::trust;
 
 /// The most that one reply may hold.
 pub const MAX_REPLY: usize = 32 << 20;

@@ -51,6 +51,13 @@ impl Launch {
         Ok(Self { program, args: words.collect(), env, folder: section.source.folder().to_owned() })
     }
 
+    /// With `edit` applied to each argument and each variable's value.
+    pub fn edited(&self, edit: impl Fn(&str) -> String) -> Self {
+        let mut edited = self.clone();
+        edited.args.iter_mut().chain(edited.env.values_mut()).for_each(|text| *text = edit(text));
+        edited
+    }
+
     /// With piped streams, in a process group of its own.
     pub fn command(&self) -> Command {
         let program = if self.program.contains('/') {

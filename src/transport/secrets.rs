@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::diagnostics::{Diagnostic, Result, Section};
@@ -23,7 +23,25 @@ pub struct Environment {
 impl Environment {
     /// Expands every string below `section`.
     pub fn expand(&mut self, section: &mut Section) -> Result<()> {
-        section.edit_strings(&mut |text| self.expand_text(text, |name| std::env::var(name).ok()))
+        // First, since an error about any setting may show a line that spells out a password.
+        section.edit_strings(&mut |text| {
+            passwords(text).filter(|it| !it.contains("${")).for_each(|it| self.hide_password(it));
+            Ok(text.to_owned())
+        })?;
+        section.edit_strings(&mut |text| {
+            let expanded = self.expand_text(text, |name| std::env::var(name).ok())?;
+            passwords(&expanded).for_each(|password| self.hide_password(password));
+            Ok(expanded)
+        })
+    }
+
+    /// Hides a password from a URL, as written and decoded, unless it has a name already.
+    pub fn hide_password(&mut self, password: &str) {
+        for spelling in [password, &percent_decode_str(password).decode_utf8_lossy()] {
+            if !spelling.is_empty() && !self.spellings.iter().any(|(known, _)| known == spelling) {
+                self.hide("password", spelling);
+            }
+        }
     }
 
     fn expand_text(&mut self, text: &str, read: impl Fn(&str) -> Option<String>) -> Result<String> {
@@ -131,6 +149,19 @@ impl Environment {
     }
 }
 
+/// The passwords in a URL or a connection string, even one that does not parse.
+fn passwords(text: &str) -> impl Iterator<Item = &str> {
+    let url = text.split_once("://").filter(|(scheme, _)| !scheme.contains(char::is_whitespace));
+    let login = url.and_then(|(_, rest)| rest.rsplit_once('@')?.0.split_once(':'));
+    // In `host:80/a@b`, what follows the colon is a port and a path.
+    let is_port =
+        |after: &str| after.split_once('/').is_some_and(|(n, _)| n.parse::<u16>().is_ok());
+    let in_login = login.filter(|(user, after)| !user.contains('/') && !is_port(after));
+    let keyed = text.split_once("password=").filter(|_| url.is_some() || text.contains("host="));
+    let keyed = keyed.and_then(|(_, rest)| rest.split(['&', ' ']).next());
+    in_login.map(|(_, password)| password).into_iter().chain(keyed)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -148,6 +179,15 @@ mod tests {
         assert!(
             environment.expand_text("${UNSET}", read).unwrap_err().message().contains("`UNSET`")
         );
+    }
+
+    #[test]
+    fn passwords_are_found_in_urls_and_nowhere_else() {
+        let found = |text| passwords(text).collect::<Vec<_>>();
+        assert_eq!(found("postgres://ann:p@ss/1@db:x/shop"), ["p@ss/1"]);
+        assert_eq!(found("postgres://db/shop?password=one&user=ann"), ["one"]);
+        assert_eq!(found("host=db password=two user=ann"), ["two"]);
+        assert!(found("http://api:80/users/ann@example.invalid").is_empty());
     }
 
     #[test]
