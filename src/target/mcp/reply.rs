@@ -29,7 +29,8 @@ impl Reply {
     pub fn of(reply: Result<CallToolResult, ErrorData>) -> Self {
         let (content, structured, is_error, error) = match reply {
             Ok(said) => (said.content, said.structured_content, said.is_error == Some(true), None),
-            Err(error) => (Vec::new(), None, true, Some(error)),
+            // Not `isError`, so that a condition on that alone takes no broken server for a denial.
+            Err(error) => (Vec::new(), None, false, Some(error)),
         };
         let result =
             json!({"content": content, "structuredContent": structured, "isError": is_error});
@@ -37,7 +38,7 @@ impl Reply {
     }
 
     fn is_error(&self) -> bool {
-        self.result["isError"] == true
+        self.result["isError"] == true || !self.error.is_null()
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Value> {

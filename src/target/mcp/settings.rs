@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::reply::Reading;
 use super::scratch::Inside;
+use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Section, Span};
 use crate::expr::Cel;
 use crate::target::Setup;
@@ -134,7 +135,7 @@ fn read_headers(written: &BTreeMap<String, String>, section: &Section) -> Result
 fn read_protocol(text: &str) -> Result<ProtocolVersion> {
     let known = ProtocolVersion::KNOWN_VERSIONS;
     known.iter().find(|version| version.as_str() == text).cloned().ok_or_else(|| {
-        let names = crate::diagnostics::text::quoted(known.iter().map(ProtocolVersion::as_str));
+        let names = quoted(known.iter().map(ProtocolVersion::as_str));
         Diagnostic::new(format!("unknown protocol revision `{text}`"))
             .help(format!("expected one of {names}"))
     })

@@ -5,11 +5,14 @@ use serde::Deserialize;
 use super::connection::Connection;
 use super::query;
 use super::settings::Settings;
+use crate::diagnostics::text::quoted;
 use crate::diagnostics::{json, sha256};
 use crate::model::Config;
 use crate::target::Description;
 use crate::transport::Fault;
 
+/// It leaves out the host and the database, either of which may be a secret.
+const LOCATION: &str = "postgres:grants-and-policies";
 const GRANTS: &str = include_str!("grants.sql");
 /// Names then print in full, and the role's own limit cannot cut the catalogue short.
 const PLAIN_SESSION: &str = "SET statement_timeout = 0; SET search_path = pg_catalog";
@@ -61,10 +64,11 @@ pub fn describe(settings: &Settings) -> Result<Description, Fault> {
             let message = format!("the observer is not in the same database as `{}`", role.login);
             return Err(Fault::failed(message));
         }
-        let location = format!("postgres:{}/grants-and-policies", role.database);
-        if !description.config.iter().any(|config| config.location == location) {
-            let grants = session.text(GRANTS, &[]).map_err(|f| f.during("reading the grants"))?;
-            description.config.push(Config { location, sha256: Some(sha256(grants.as_bytes())) });
+        let grants =
+            session.text(GRANTS, &[]).map_err(|fault| fault.during("reading the grants"))?;
+        let config = Config { location: LOCATION.into(), sha256: Some(sha256(grants.as_bytes())) };
+        if !description.config.contains(&config) {
+            description.config.push(config);
         }
         roles.push(role);
     }
@@ -114,7 +118,7 @@ fn note_tool(description: &mut Description, settings: &Settings) {
     if !limits.is_empty() {
         description.warnings.push(format!(
             "evalctl applied {} in place of the assistant's own tool, which must do the same for this record to hold",
-            crate::diagnostics::text::quoted(limits.iter().map(|(key, _)| *key))
+            quoted(limits.iter().map(|(key, _)| *key))
         ));
     }
     description.facts.extend(limits);
