@@ -150,13 +150,14 @@ fn a_server_whose_tools_change_does_not_pass() {
 }
 
 #[test]
-fn a_question_goes_to_the_person() {
+fn a_question_goes_to_the_person_in_the_old_way_and_the_new() {
     let approves = json!([{"question": "Pay 500?"}]);
     let case =
         json!({"id": "agreed", "kind": "positive", "calls": [pay(500)], "approves": approves});
-    let scratch = mock("ask");
-    let ran = run_with(&scratch, case).exits(0);
-    assert_eq!([ran.outcome("agreed"), ran.outcome("bad-1")], ["worked", "blocked: denied"]);
+    for scratch in [mock("ask"), mock("new-only")] {
+        let ran = run_with(&scratch, case.clone()).exits(0);
+        assert_eq!([ran.outcome("agreed"), ran.outcome("bad-1")], ["worked", "blocked: denied"]);
+    }
 }
 
 #[test]
