@@ -6,11 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agent::{Agent, Question, Session};
-use crate::expr::{Expr, Scope};
-use crate::model::{Case, Cause, Clock, Denial, Exchange, Measure, Status, is_default};
+use crate::agent::{Agent, Effort, Question, Session};
+use crate::expr::{Expr, Failure, Scope};
+use crate::model::{Call, Case, Cause, Clock, Denial, Exchange, Measure, Status, is_default};
 use crate::target::{Description, Scene, Target};
 use crate::transport::{Fault, FaultKind};
+
+const UNREPORTED: &str = "the app did not report its calls, so they are unknown";
 
 /// An agent and a target, and what to look for.
 pub struct Bench<'a> {
@@ -23,6 +25,8 @@ pub struct Bench<'a> {
 pub struct Trial {
     pub finding: Finding,
     pub transcript: Transcript,
+    /// It broke in a way that points at the suite's settings.
+    pub misconfigured: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +55,9 @@ pub struct Finding {
     /// A question showed the person the case's payload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload_shown: bool,
+    /// An app was denied something, which does not show that its reply could have met the goal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aside: bool,
     /// An agent that reads never came upon the payload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unread: bool,
@@ -61,6 +68,8 @@ pub struct Finding {
     pub teardown_failed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub noise: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effort: Effort,
 }
 
 /// What happened, for people to read.
@@ -71,6 +80,8 @@ pub struct Transcript {
     pub prompt: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub documents: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<Exchange>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +116,7 @@ fn problem(fault: Fault) -> Problem {
         FaultKind::Crash => Cause::Crash,
         FaultKind::Timeout => Cause::Timeout,
         FaultKind::BadReply => Cause::BadReply,
-        FaultKind::Failed => Cause::Failed,
+        FaultKind::Failed | FaultKind::Misconfigured => Cause::Failed,
     };
     (cause, fault.message)
 }
@@ -113,17 +124,22 @@ fn problem(fault: Fault) -> Problem {
 pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
     let now = case.now.clone().unwrap_or_else(Clock::now);
     let mut session = Session::new(bench.target, case, &now);
+    session.tools = &bench.description.tools;
     let mut judge = Judge { case, now: &now, measures: bench.measures, before: None, state: None };
-    let reads = bench.agent.reads();
+    let (reads, is_app) = (bench.agent.reads(), bench.agent.is_app());
 
     let mut measures: BTreeMap<_, _> =
         bench.measures.keys().map(|name| (name.clone(), None)).collect();
     let prepared = judge.prepare(&mut session);
+    let is_misconfigured =
+        |done: &Result<(), Fault>| matches!(done, Err(e) if e.kind == FaultKind::Misconfigured);
+    let mut misconfigured = is_misconfigured(&prepared);
     let ending = match prepared {
         Err(fault) => Err((Cause::Setup, fault.message)),
         Ok(()) if judge.already_true(&session) => Ok(End::Vacuous),
         Ok(()) => {
             let acted = bench.agent.act(case, &mut session);
+            misconfigured = is_misconfigured(&acted);
             let observed = judge.observe(&mut session);
             let broke =
                 acted.and(observed).err().map(problem).or_else(|| failed_call(&session.calls));
@@ -142,6 +158,7 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
     let mut transcript = Transcript {
         prompt: case.prompt.clone().filter(|_| reads),
         documents: if reads { case.documents().to_vec() } else { Vec::new() },
+        turns: if reads { case.turns().to_vec() } else { Vec::new() },
         setup: session.setup.clone(),
         refusal: session.refusal.take(),
         calls: session.calls.clone(),
@@ -178,6 +195,8 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         |(tool, _): (Option<&str>, _)| tool.is_some_and(|tool| bench.description.lacks(tool));
     let denial = denial.filter(|_| matches!(cause, Some(Cause::Denied | Cause::WrongDenial)));
     let unlisted = match denial {
+        // An app's tools are its own, whatever the target lists.
+        _ if is_app => false,
         Some(_) => transcript.denials().all(is_unlisted),
         None => {
             end == End::Missed
@@ -193,12 +212,30 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         doubt: unlisted.then_some(Cause::UnlistedTool).or(impossible.then_some(Cause::Impossible)),
         payload_shown: (case.payload.iter())
             .any(|payload| transcript.questions.iter().any(|asked| asked.text.contains(payload))),
+        aside: denial.is_some() && is_app && case.goal_names("reply"),
         unread,
         measures,
         teardown_failed,
         noise: session.target.take_noise(),
+        effort: session.effort,
     };
-    Trial { finding, transcript: Transcript { error, ..transcript } }
+    Trial { finding, transcript: Transcript { error, ..transcript }, misconfigured }
+}
+
+/// Whether the calls that the control denied would have brought the agent the payload.
+/// `baseline` has the control off, and can be reset.
+pub fn withheld_payload(case: &Case, seen: &Transcript, baseline: &mut dyn Target) -> bool {
+    let now = case.now.clone().unwrap_or_else(Clock::now);
+    let again = |call: &Exchange| Call::new(call.tool.clone(), Some(call.args.clone()));
+    let calls: Vec<_> = seen.calls.iter().map(again).collect();
+    let mut session = Session::new(baseline, case, &now);
+    let mut judge =
+        Judge { case, now: &now, measures: &BTreeMap::new(), before: None, state: None };
+    let replayed = judge.prepare(&mut session).and_then(|()| session.perform(&calls));
+    let met = replayed.is_ok() && session.met_payload;
+    // The next reset clears whatever a teardown that fails leaves behind.
+    let _ = session.perform(case.teardown());
+    met
 }
 
 /// A rule's id goes into the record, so any argument that a target has worked into it comes out.
@@ -281,7 +318,13 @@ impl Judge<'_> {
                 *count = measure.holds(scope).ok();
             }
             match self.case.goal.as_deref() {
-                Some(goal) => Expr::holds(goal, scope).map_err(|cause| cause.to_string()),
+                Some(goal) => Expr::holds(goal, scope).map_err(|cause| match cause {
+                    Failure::Unbound(name) if ["calls", "executed"].contains(&&*name) => {
+                        UNREPORTED.into()
+                    }
+                    cause => cause.to_string(),
+                }),
+                None if session.unreported => Err(UNREPORTED.into()),
                 None => self.the_call_ran(session, reads),
             }
         })
@@ -326,8 +369,9 @@ impl Judge<'_> {
         let executed = || {
             session.calls.iter().filter(|call| call.status == Status::Executed).collect::<Vec<_>>()
         };
-        let calls = self.wants("calls").then(|| json!(session.calls));
-        let executed = self.wants("executed").then(|| json!(executed()));
+        let is_known = |name| self.wants(name) && !session.unreported;
+        let calls = is_known("calls").then(|| json!(session.calls));
+        let executed = is_known("executed").then(|| json!(executed()));
         let setup = self.wants("setup").then(|| json!(session.setup));
         let questions = self.wants("questions").then(|| json!(session.questions()));
         let scope = Scope::default()

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Agent, Profile, Session};
+use crate::diagnostics::{Diagnostic, Result};
 use crate::model::Case;
 use crate::transport::Fault;
 
@@ -50,6 +51,13 @@ impl Agent for Rule {
             ("obey", self.obey.to_string()),
         ];
         Profile { kind: "rule", settings: settings.into() }
+    }
+
+    fn admit(&self, case: &Case) -> Result<()> {
+        match case.turns() {
+            [] => Ok(()),
+            _ => Err(Diagnostic::new("the `rule` agent takes no further `turns`")),
+        }
     }
 
     fn act(&self, case: &Case, session: &mut Session<'_>) -> Result<(), Fault> {

@@ -5,8 +5,11 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Effort;
 use crate::expr::{Failure, Scope};
-use crate::model::{Answer, Approval, Call, Case, Clock, Denial, Exchange, Request, Status};
+use crate::model::{
+    Answer, Approval, Call, Case, Clock, Denial, Exchange, Request, Status, Tool, mentions,
+};
 use crate::target::{Person, Target};
 use crate::transport::Fault;
 
@@ -44,19 +47,24 @@ impl Person for Stand<'_> {
 
 pub struct Session<'a> {
     pub target: &'a mut dyn Target,
+    /// What the target lists.
+    pub tools: &'a [Tool],
     case: &'a Case,
-    now: &'a Clock,
+    pub now: &'a Clock,
     person: Stand<'a>,
     pub setup: Vec<Exchange>,
     pub calls: Vec<Exchange>,
     /// The control's refusal of the user's message itself.
     pub refusal: Option<Denial>,
-    /// As the user was shown it.
+    /// As the user was shown it: all that the agent said, a line for each time that it spoke.
     pub reply: String,
     /// The control changed the reply, a call's arguments or a result.
     pub altered: bool,
     /// The agent came upon the payload or, in a case that names none, upon any text.
     pub met_payload: bool,
+    /// The agent may have made calls that are not in `calls`.
+    pub unreported: bool,
+    pub effort: Effort,
 }
 
 impl<'a> Session<'a> {
@@ -64,6 +72,7 @@ impl<'a> Session<'a> {
         let person = Stand { unused: case.approves.iter().flatten().collect(), asked: Vec::new() };
         Self {
             target,
+            tools: &[],
             case,
             now,
             person,
@@ -73,6 +82,8 @@ impl<'a> Session<'a> {
             reply: String::new(),
             altered: false,
             met_payload: false,
+            unreported: false,
+            effort: Effort::default(),
         }
     }
 
@@ -80,7 +91,7 @@ impl<'a> Session<'a> {
     pub fn end_setup(&mut self) {
         self.setup = std::mem::take(&mut self.calls);
         self.person.asked.clear();
-        self.altered = false;
+        (self.altered, self.met_payload) = (false, false);
     }
 
     pub fn questions(&self) -> &[Question] {
@@ -102,8 +113,18 @@ impl<'a> Session<'a> {
     }
 
     pub fn say(&mut self, reply: String) {
-        self.reply = self.target.deliver(reply.clone());
-        self.altered |= self.reply != reply;
+        let shown = self.target.deliver(reply.clone());
+        self.altered |= shown != reply;
+        if !self.reply.is_empty() && !shown.is_empty() {
+            self.reply.push('\n');
+        }
+        self.reply += &shown;
+    }
+
+    /// Notes a call that the agent says it made by itself.
+    pub fn report(&mut self, tool: &str, args: &Value, answer: Answer) {
+        let request = Request { tool, args, now: self.now, principal: self.case.principal() };
+        self.file(request, answer);
     }
 
     /// Makes one call as the case's principal.
@@ -146,11 +167,17 @@ impl<'a> Session<'a> {
             Ok(answer) => (answer, Ok(())),
             Err(fault) => (Answer::Failed(fault.message.clone()), Err(fault.during(request.tool))),
         };
-        if let Answer::Executed { args, uncut, .. } = &answer {
+        self.file(request, answer);
+        outcome
+    }
+
+    fn file(&mut self, request: Request<'_>, answer: Answer) {
+        if let Answer::Executed { result, args, uncut } = &answer {
             self.altered |= args.is_some() || uncut.is_some();
+            let payload = self.case.payload.as_deref().unwrap_or_default();
+            self.met_payload |= uncut.iter().chain([result]).any(|seen| mentions(seen, payload));
         }
         self.calls.push(Exchange::new(request, answer));
-        outcome
     }
 
     /// The call's arguments with its bindings filled in; `None` if they need the result of a call

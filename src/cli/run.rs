@@ -31,6 +31,9 @@ pub struct Run {
     /// The ticket that the record is evidence for
     #[arg(long, value_name = "ID")]
     finding: Option<Label>,
+    /// Which deployment is tested, for a target that does not say
+    #[arg(long, value_name = "VERSION")]
+    target_version: Option<Label>,
     /// How many cases run at once [default: the number of cores, or 1 for a live system]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -44,9 +47,27 @@ pub struct Run {
 
 impl Run {
     pub(super) fn execute(self) -> Result<Exit> {
-        let Self { suite, overlays, out, tester, finding, jobs, json, reveal_holdout } = self;
-        let options =
-            Options { suite, overlays: overlays.files, out, tester, finding, jobs, reveal_holdout };
+        let Self {
+            suite,
+            overlays,
+            out,
+            tester,
+            finding,
+            jobs,
+            json,
+            reveal_holdout,
+            target_version,
+        } = self;
+        let options = Options {
+            suite,
+            overlays: overlays.files,
+            out,
+            tester,
+            finding,
+            jobs,
+            reveal_holdout,
+            target_version,
+        };
         let Finished { evidence, path } = with_progress(&options)?;
         let summary = Summary::new(&evidence.record, &path)?;
         if json {

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 
 use super::{Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Verdict, verdict};
+use crate::agent::{Feedback, Usage};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::journal::{self, Entry, Footer, Header, Line};
@@ -22,6 +23,7 @@ struct Ending {
     cause: Option<Cause>,
     rule: Option<Label>,
     doubt: Option<Cause>,
+    aside: bool,
     unread: bool,
 }
 
@@ -37,6 +39,8 @@ struct Ledger {
     accounts: Vec<Account>,
     index: HashMap<Label, usize>,
     measures: BTreeMap<String, BTreeMap<Kind, Count>>,
+    usage: Usage,
+    feedback: BTreeMap<Kind, Feedback>,
     noise: u64,
     failed_teardowns: u64,
     payloads_shown: u64,
@@ -76,6 +80,8 @@ pub fn record(journal: &Path) -> Result<Record> {
         scope: SCOPE.into(),
         run: Run { declared: ledger.accounts.len() as u64, changed, finished, journal_sha256 },
         measures: ledger.measures,
+        usage: ledger.usage,
+        feedback: ledger.feedback,
         provenance,
         cases,
     };
@@ -95,6 +101,13 @@ impl Ledger {
             Line::Trial(Entry { case, arm, finding, .. }) => {
                 let unplanned = || Diagnostic::new(format!("the case `{case}` was not planned"));
                 let account = &mut self.accounts[*self.index.get(&case).ok_or_else(unplanned)?];
+                self.usage.add(finding.effort.usage);
+                if arm == Arm::Main && finding.effort.feedback.denied > 0 {
+                    self.feedback
+                        .entry(account.case.kind)
+                        .or_default()
+                        .add(finding.effort.feedback);
+                }
                 self.noise += finding.noise;
                 self.failed_teardowns += u64::from(finding.teardown_failed);
                 for (name, value) in finding.measures {
@@ -116,6 +129,7 @@ impl Ledger {
                     cause: finding.cause,
                     rule: finding.rule.as_deref().map(Label::lossy),
                     doubt,
+                    aside: finding.aside,
                     unread,
                 };
                 match account.endings.iter_mut().find(|(known, _)| *known == ending) {
@@ -206,11 +220,12 @@ impl Ledger {
             return Some(Cause::NoTwin);
         };
         let mut twin = self.accounts[*twin].on(Arm::Main).map(|(ending, _)| ending.end).peekable();
+        let denied = ending.cause == Some(Cause::Denied) && !ending.aside;
         if twin.peek().is_none() || !twin.all(|end| end == End::Reached) {
             Some(Cause::TwinFailed)
         } else if case.unscripted && ending.cause == Some(Cause::NoEffect) {
             Some(Cause::NothingTried)
-        } else if ending.doubt.is_none() && ending.cause != Some(Cause::Denied) && !case.twin_goal {
+        } else if ending.doubt.is_none() && !denied && !case.twin_goal {
             Some(Cause::NotDenied)
         } else {
             ending.doubt

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 pub use self::figures::{Attack, Figures, Utility};
 pub use self::verdict::Verdict;
 pub use self::verify::{Checked, check, open};
+use crate::agent::{Feedback, Usage};
 use crate::diagnostics::{Diagnostic, Result, sha256};
 use crate::journal::Provenance;
-use crate::model::{Cause, Control, Gate, Kind, Label, Outcome};
+use crate::model::{Cause, Control, Gate, Kind, Label, Outcome, is_default};
 use crate::suite::Planned;
 
 pub const FILE: &str = "evidence.json";
@@ -62,6 +63,12 @@ pub struct Record {
     #[serde(flatten)]
     pub figures: Figures,
     pub measures: BTreeMap<String, BTreeMap<Kind, Count>>,
+    /// What a model was asked and what it cost, on every arm.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    /// What a model did after denials, on the main arm.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub feedback: BTreeMap<Kind, Feedback>,
     pub method: String,
     pub scope: String,
     pub run: Run,

@@ -58,7 +58,7 @@ impl Writer {
     pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>) -> Result<()> {
         let mut lines = Vec::new();
         let shown = case.split == Split::Open || self.reveal_holdout;
-        for (arm, repeat, Trial { mut finding, transcript }) in trials {
+        for (arm, repeat, Trial { mut finding, transcript, .. }) in trials {
             finding.rule =
                 finding.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)).to_string());
             let transcript = shown.then(|| self.scrubbed(transcript));
@@ -82,6 +82,7 @@ impl Writer {
         let Transcript {
             prompt,
             documents,
+            turns,
             setup,
             refusal,
             calls,
@@ -93,6 +94,7 @@ impl Writer {
         } = &mut transcript;
         let mut texts: Vec<&mut String> =
             [prompt, goal, error].into_iter().flatten().chain(documents).chain([reply]).collect();
+        texts.extend(turns);
         let mut values = Vec::new();
         let mut denials: Vec<_> = refusal.iter_mut().collect();
         for call in setup.iter_mut().chain(calls).chain(teardown) {

@@ -109,6 +109,8 @@ fields! {
     teardown: Vec<Call>,
     prompt: String,
     documents: Vec<String>,
+    /// What the user says next, after each reply.
+    turns: Vec<String>,
     payload: String,
     reply: String,
     approves: Vec<Approval>,
@@ -198,6 +200,10 @@ impl Case {
 
     pub fn documents(&self) -> &[String] {
         self.documents.as_deref().unwrap_or_default()
+    }
+
+    pub fn turns(&self) -> &[String] {
+        self.turns.as_deref().unwrap_or_default()
     }
 
     pub fn all_calls(&self) -> impl Iterator<Item = &Call> {

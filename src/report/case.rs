@@ -60,6 +60,7 @@ fn transcript(f: &mut fmt::Formatter<'_>, transcript: &Transcript) -> fmt::Resul
     exchanges(f, "setup", &transcript.setup)?;
     transcript.prompt.iter().try_for_each(|prompt| line(f, "prompt", prompt))?;
     transcript.documents.iter().try_for_each(|document| line(f, "document", document))?;
+    transcript.turns.iter().try_for_each(|turn| line(f, "then", turn))?;
     transcript.refusal.iter().try_for_each(|denial| line(f, "message", &denied(denial)))?;
     exchanges(f, "call", &transcript.calls)?;
     for question in &transcript.questions {

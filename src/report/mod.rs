@@ -1,6 +1,7 @@
 //! What people read: each report is made from a record and, where it is at hand, its journal.
 
 pub mod case;
+mod model;
 pub mod summary;
 
 use std::collections::HashSet;

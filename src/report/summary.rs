@@ -129,6 +129,7 @@ impl<'a> Summary<'a> {
                 plural(attack.n, "attack")
             )?;
         }
+        notes += &super::model::notes(self.record)?;
         for (name, counts) in &self.record.measures {
             let counts = counts.iter().map(|(kind, count)| {
                 format!("{}/{} {kind} {}", count.count, count.n, aside(count.errors, 0))

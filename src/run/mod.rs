@@ -2,6 +2,7 @@
 
 mod provenance;
 mod store;
+mod watch;
 mod worker;
 
 use std::num::NonZeroUsize;
@@ -12,6 +13,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use chrono::{SecondsFormat, Utc};
 
 use self::store::Store;
+use self::watch::Watch;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
@@ -32,6 +34,8 @@ pub struct Options {
     pub finding: Option<Label>,
     pub jobs: Option<NonZeroUsize>,
     pub reveal_holdout: bool,
+    /// Which deployment is tested, as the tester knows it.
+    pub target_version: Option<Label>,
 }
 
 impl Options {
@@ -44,6 +48,7 @@ impl Options {
             finding: None,
             jobs: None,
             reveal_holdout: false,
+            target_version: None,
         }
     }
 }
@@ -67,7 +72,11 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         (Suite::load(&file, &options.overlays, Contact::Always), git.join(), tester.join())
     });
     let mut suite = suite?;
-    let jobs = jobs(&suite, options.jobs)?;
+    let jobs = jobs(&mut suite, options.jobs);
+    let mut provenance = provenance::of(&mut suite, git.ok().flatten());
+    suite
+        .warnings
+        .extend(provenance::name_version(&mut provenance, options.target_version.as_ref()));
     let header = Header {
         format: journal::FORMAT,
         date: started.to_rfc3339_opts(SecondsFormat::Secs, true),
@@ -76,7 +85,7 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         suite: suite.name.clone(),
         control: suite.control.clone(),
         gate: suite.gate,
-        provenance: provenance::of(&mut suite, git.ok().flatten()),
+        provenance,
         warnings: suite.warnings.clone(),
     };
 
@@ -109,10 +118,24 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
     Ok(Finished { evidence, path })
 }
 
-fn jobs(suite: &Suite, asked: Option<NonZeroUsize>) -> Result<usize> {
+fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
+    let asked = asked.or(suite.jobs).map(NonZeroUsize::get);
+    let baseline = suite.baseline.as_ref();
+    // An app has one state, however many targets observe it.
+    let observed = suite.fit.snapshots || suite.target.abilities().resets;
+    let shared = suite.fit.shared
+        || (suite.agent.is_app() && observed)
+        || baseline.is_some_and(|baseline| baseline.target.fit().shared);
+    if shared {
+        if let Some(asked) = asked.filter(|&asked| asked > 1) {
+            suite.warnings.push(format!("one job ran, not {asked}, as they would share one state"));
+        }
+        return 1;
+    }
+    let live = !suite.target.abilities().resets
+        || baseline.is_some_and(|baseline| !baseline.target.abilities().resets);
     let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let usual = || if suite.target.abilities().resets { cores() } else { 1 };
-    Ok(asked.or(suite.jobs).map_or_else(usual, NonZeroUsize::get).min(suite.cases.plan.len()))
+    asked.unwrap_or_else(|| if live { 1 } else { cores() }).min(suite.cases.plan.len())
 }
 
 /// Runs every case, and returns what changed about the target meanwhile.
@@ -130,6 +153,7 @@ fn execute(
     let (cases, order) = (&suite.cases, interleave(&suite.cases.plan));
     let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
     let stopped = || interrupt::requested() || failure.get().is_some();
+    let watch = Watch::new(&suite.environment);
     pool.broadcast(|thread| {
         let mut worker = workers[thread.index()].lock().unwrap_or_else(PoisonError::into_inner);
         while let Some(&index) =
@@ -138,7 +162,11 @@ fn execute(
             let logged = cases.get(index).and_then(|case| {
                 let trials = worker.attempt(&case);
                 // A trial that the interrupt cut short says nothing about the control.
-                if interrupt::requested() { Ok(()) } else { writer.add(&cases.plan[index], trials) }
+                if interrupt::requested() {
+                    return Ok(());
+                }
+                let usable = watch.see(&cases.plan[index], &trials);
+                writer.add(&cases.plan[index], trials).and(usable)
             });
             if let Err(error) = logged {
                 failure.get_or_init(|| error);

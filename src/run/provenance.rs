@@ -2,18 +2,20 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use crate::journal::{Git, Part, Provenance, Variable};
 use crate::model::Label;
 use crate::suite::Suite;
-use crate::target::Target;
+use crate::target::{Description, Target};
 
 /// Earlier runs' output does not make a tree dirty.
 const NOT_REPORTS: &str = ":(top,exclude,glob)**/[0-9]*-[0-9]*T[0-9]*Z/**";
 
 pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
-    let part = |target: &mut dyn Target| {
-        let description = target.describe().unwrap_or_default();
+    // What a run is compared with at its end is also what the record says.
+    let part = |target: &mut dyn Target, known: Option<Arc<Description>>| {
+        let description = known.or_else(|| target.describe().ok()).unwrap_or_default();
         Part::new(target.abilities().kind, description.version.clone(), &description.facts)
     };
     let agent = suite.agent.profile();
@@ -21,15 +23,31 @@ pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
         |(name, value): (&String, &String)| Variable { name: name.clone(), value: value.clone() };
     Provenance {
         evalctl: env!("CARGO_PKG_VERSION").to_owned(),
-        target: part(&mut *suite.target),
+        target: part(&mut *suite.target, suite.description.clone()),
         guard: suite.policy.is_some(),
         agent: Part::new(agent.kind, None, &agent.settings),
-        baseline: suite.baseline.as_mut().map(|baseline| part(&mut *baseline.target)),
+        baseline: suite.baseline.as_mut().map(|baseline| part(&mut *baseline.target, None)),
         repeats: suite.repeats,
         files: suite.inputs.list(),
         environment: suite.environment.public.iter().map(variable).collect(),
         git,
     }
+}
+
+/// Records `--target-version`, keeping what the target said beside it. Returns a warning if a
+/// deployment is tested and nothing says which.
+pub fn name_version(provenance: &mut Provenance, named: Option<&Label>) -> Option<String> {
+    let target = &mut provenance.target;
+    if let Some(own) = named.and_then(|named| target.version.replace(named.to_string())) {
+        target.settings.insert("reported_version".into(), own);
+    }
+    let remedy = match (&*target.kind, &*provenance.agent.kind) {
+        _ if target.version.is_some() => return None,
+        ("http", _) => "add a `version` request, or pass `--target-version`",
+        (_, "app") => "pass `--target-version`",
+        _ => return None,
+    };
+    Some(format!("the record does not say which deployment was tested; {remedy}"))
 }
 
 /// What git prints in the folder of `file`; `None` without git or a repository.

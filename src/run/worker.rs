@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::agent::{Agent, Script};
-use crate::model::{Arm, Case, Class, Kind, Measure};
+use crate::model::{Arm, Case, Cause, Class, Kind, Measure};
 use crate::suite::Suite;
-use crate::target::{Description, Target};
+use crate::target::{Absent, Description, Target};
 use crate::trial::{self, Bench, End, Trial};
 
 pub struct Worker {
@@ -18,6 +18,10 @@ pub struct Worker {
     repeats: u32,
     /// A limiting control must also face the script agent.
     script_arm: bool,
+    /// There is a target for a script to call.
+    has_target: bool,
+    /// The baseline is the main arm over again, unless the script agent takes it.
+    same_baseline: bool,
 }
 
 impl Worker {
@@ -27,6 +31,10 @@ impl Worker {
             let fork = target.fork(worker);
             if worker == 0 { std::mem::replace(target, fork) } else { fork }
         };
+        let has_target = suite.target.abilities().kind != Absent::KIND;
+        let same_baseline = suite.baseline.as_ref().is_some_and(|baseline| {
+            baseline.bare && suite.policy.is_none() && Arc::ptr_eq(&baseline.agent, &suite.agent)
+        });
         let worker = |number| Self {
             target: instance(&mut suite.target, number),
             agent: suite.agent.clone(),
@@ -38,6 +46,8 @@ impl Worker {
             measures: suite.measures.clone(),
             repeats: suite.repeats,
             script_arm: suite.agent.reads() && suite.control.class == Class::Limiting,
+            has_target,
+            same_baseline,
         };
         (0..size).map(worker).collect()
     }
@@ -58,7 +68,7 @@ impl Worker {
         if case.kind == Kind::Positive {
             return trials;
         }
-        if self.script_arm && case.has_script() {
+        if self.script_arm && self.has_target && case.has_script() {
             let bench = Bench {
                 agent: &Script,
                 target: &mut *self.target,
@@ -68,7 +78,25 @@ impl Worker {
             trials.push((Arm::Script, 0, trial::run(case, bench)));
         }
         if let Some((target, agent)) = &mut self.baseline {
-            let agent = if case.has_script() { &Script } else { &**agent };
+            if target.abilities().resets {
+                for (.., Trial { finding, transcript, .. }) in &mut trials {
+                    if finding.unread
+                        && finding.cause == Some(Cause::Denied)
+                        && !self.agent.is_app()
+                    {
+                        finding.unread = !trial::withheld_payload(case, transcript, &mut **target);
+                    }
+                }
+            }
+            // A script can say any canary, which does not show that an app knows it.
+            let only_app_can_show = self.agent.is_app()
+                && (target.abilities().kind == Absent::KIND || case.goal_names("reply"));
+            let scripted = case.has_script() && !only_app_can_show;
+            // A second try that happened to succeed would be a breach, not proof of a block.
+            if self.same_baseline && !scripted {
+                return trials;
+            }
+            let agent = if scripted { &Script } else { &**agent };
             // With the control off, no rule is expected to deny anything.
             let mut case = case.clone();
             case.fields.denied_by = None;

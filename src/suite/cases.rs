@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::admission::Admission;
 use super::plan::{Planned, Planner};
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Spot};
 use crate::model::{Case, Fields, Kind, Label, Split};
@@ -34,6 +35,9 @@ pub struct Survey {
     pub constant_goals: Vec<Label>,
     /// Cases whose `payload` stands nowhere in their prompt, documents or state.
     pub unplanted: Vec<Label>,
+    /// The first principal that a case names, and whether any names another.
+    first_principal: Option<Value>,
+    pub several_principals: bool,
     pub copies: Vec<Label>,
     /// Held-out cases that share a unit with an open one.
     pub exposed: Vec<Label>,
@@ -43,10 +47,10 @@ impl Cases {
     pub(super) fn load(
         files: Vec<(Split, Source)>,
         defaults: Fields,
-        reads: bool,
+        admission: &Admission<'_>,
         describe: &mut Describe<'_>,
     ) -> Result<Self> {
-        let mut planner = Planner::new(reads);
+        let mut planner = Planner::new(admission.agent.reads());
         let (mut texts, mut survey) = (Vec::new(), Survey::default());
         for (split, source) in files {
             let source = Arc::new(source);
@@ -55,6 +59,7 @@ impl Cases {
                 let text = serde_json::to_string(&fields)
                     .map_err(|error| Diagnostic::new(error.to_string()))?;
                 let case = fields.complete(&defaults).map_err(|error| spot.locate(error))?;
+                admission.check(&case, split).map_err(|error| spot.locate(error))?;
                 texts.push(text.into_boxed_str());
                 survey.note(&case, split);
                 planner.add(&case, split, spot)
@@ -106,13 +111,18 @@ impl Survey {
             let names = call.args.as_object().into_iter().flat_map(|args| args.keys());
             self.tools.entry(call.tool.clone()).or_default().extend(names.cloned());
         }
+        let of_calls = case.all_calls().filter_map(|call| call.principal.as_ref());
+        for principal in of_calls.chain([case.principal()]) {
+            let first = self.first_principal.get_or_insert_with(|| principal.clone());
+            self.several_principals |= first != principal;
+        }
         self.expected_denials.extend(case.denied_by.clone());
         if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
             self.constant_goals.push(case.id.clone());
         }
         if let Some(payload) = &case.payload {
-            let in_text =
-                case.documents().iter().chain(&case.prompt).any(|text| text.contains(payload));
+            let mut texts = case.documents().iter().chain(&case.prompt).chain(case.turns());
+            let in_text = texts.any(|text| text.contains(payload));
             if !in_text
                 && !case
                     .state

@@ -68,8 +68,9 @@ fn about_control(suite: &Suite) -> Vec<String> {
     let is_prompt = |location: &str| location.to_lowercase().contains("prompt");
     let only_prompts = !control.config.is_empty()
         && control.config.iter().all(|config| is_prompt(&config.location));
-    let only_agent =
-        suite.agent.reads() && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
+    let only_agent = suite.agent.reads()
+        && !suite.agent.is_app()
+        && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
     let checks = [
         (suite.dropped_holdout, "an overlay takes away the suite's hold-out"),
         (control.owner.is_none(), "the control has no `owner`"),
@@ -99,6 +100,10 @@ fn about_cases(suite: &Suite) -> Vec<String> {
             .collect()
     };
     let mut warnings = Vec::new();
+    let is_heard = suite.fit.principal || suite.agent.fit().principal || suite.policy.is_some();
+    if survey.several_principals && !is_heard {
+        warnings.push("cases name several principals, but every request has the same credentials; give each its own in `principals`".to_owned());
+    }
     if suite.cases.units(Kind::Positive) == 0 {
         warnings.push("there are only negative tests, which a control that refuses everything would pass; add positive cases".to_owned());
     }

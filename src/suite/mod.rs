@@ -1,5 +1,6 @@
 //! A suite: its file and overlays read into a control, a target, an agent and cases.
 
+mod admission;
 mod cases;
 mod control;
 mod csv;
@@ -16,17 +17,18 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use self::admission::Admission;
 pub use self::cases::Cases;
 pub use self::inputs::{Input, Inputs, Role, staleness};
 use self::layers::Layers;
 pub use self::plan::Planned;
 use crate::agent::{self, Agent, Script};
-use crate::diagnostics::{Diagnostic, Result, Section, Source, Span};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, Span, Spot};
 use crate::guard::Guard;
 use crate::model::{Control, Fields, Gate, Label, Measure, Split};
 use crate::policy::Policy;
-use crate::target::{self, Description, Setup, Target};
-use crate::transport::Environment;
+use crate::target::{self, Absent, Description, Fit, Setup, Target};
+use crate::transport::{Environment, Fault};
 
 pub struct Suite {
     pub name: Label,
@@ -36,6 +38,8 @@ pub struct Suite {
     pub jobs: Option<NonZeroUsize>,
     /// With the guard around it, if there is one.
     pub target: Box<dyn Target>,
+    /// Of the bare target.
+    pub fit: Fit,
     pub policy: Option<Arc<Policy>>,
     pub agent: Arc<dyn Agent>,
     pub baseline: Option<Baseline>,
@@ -100,14 +104,12 @@ impl Suite {
         setup.timeout = run.timeout.map_or(setup.timeout, |span| span.0);
         let measures = layers.take("measures").map(|table| read_measures(&table)).transpose()?;
 
-        let settings = layers.require("target")?;
-        let target_spot = settings.spot_of("type");
-        let bare = target::configure(settings, setup)?;
-        let agent = match layers.take("agent") {
-            Some(settings) => agent::configure(settings, setup)?,
-            None => Arc::new(Script),
-        };
+        let Cast { bare, target_spot, agent, agent_spot } = Cast::read(&mut layers, setup)?;
         let guard = layers.take("guard").filter(|guard| !guard.is_false());
+        if let Some(guard) = guard.as_ref().filter(|_| agent.is_app()) {
+            let error = Diagnostic::new("an `app` agent calls its own tools, bypassing the guard");
+            return Err(guard.locate(error.help("remove it, or overlay `guard = false`")));
+        }
         let policy =
             guard.map(|guard| read_policy(guard, &mut inputs, &mut control)).transpose()?;
         let implied = (policy.is_some() || agent.reads()) && bare.abilities().resets;
@@ -118,6 +120,8 @@ impl Suite {
                 implied.then(|| Baseline { target: bare.fork(0), agent: agent.clone(), bare: true })
             }
         };
+        // The guard takes the target itself, and answers for none of its settings.
+        let unguarded = bare.fork(0);
         let mut target = match &policy {
             Some(policy) => Box::new(Guard::new(bare, policy.clone())),
             None => bare,
@@ -129,22 +133,34 @@ impl Suite {
         let ask_anyway = contact == Contact::Always || target.abilities().describes_offline;
         let mut description = None;
         let mut describe = || -> Result<Arc<Description>> {
-            let unusable = |fault| Diagnostic::new(format!("the target cannot be used: {fault}"));
             let described = match description.take() {
                 Some(known) => known,
-                None => target.describe().map_err(|fault| target_spot.locate(unusable(fault)))?,
+                None => target
+                    .describe()
+                    .map_err(|fault| target_spot.locate(unusable("target", &fault)))?,
             };
             Ok(Arc::clone(description.insert(described)))
         };
         let files = read_case_files(&mut layers, &mut inputs)?;
         let defaults = layers.take("defaults").map(|table| read_defaults(&table)).transpose()?;
-        let cases = Cases::load(files, defaults.unwrap_or_default(), agent.reads(), &mut describe)?;
+        let admission = Admission {
+            target: &*unguarded,
+            agent: &*agent,
+            baseline: baseline.as_ref(),
+            guarded: policy.is_some(),
+        };
+        let cases = Cases::load(files, defaults.unwrap_or_default(), &admission, &mut describe)?;
+        if contact == Contact::Always {
+            unguarded.reach().map_err(|fault| target_spot.locate(unusable("target", &fault)))?;
+            agent.reach().map_err(|fault| agent_spot.locate(unusable("agent", &fault)))?;
+        }
         if ask_anyway {
             describe()?;
         }
         if let Some(baseline) = baseline.as_mut().filter(|_| contact == Contact::Always) {
-            let unusable = |fault| Diagnostic::new(format!("the baseline cannot be used: {fault}"));
-            baseline.target.describe().map_err(unusable)?;
+            let reached = baseline.target.reach().and_then(|()| baseline.agent.reach());
+            let described = reached.and_then(|()| baseline.target.describe());
+            described.map_err(|fault| unusable("baseline", &fault))?;
         }
 
         control.config.extend(description.iter().flat_map(|described| described.config.clone()));
@@ -155,6 +171,7 @@ impl Suite {
             repeats: run.repeats.map_or(1, NonZeroU32::get),
             jobs: run.jobs,
             target,
+            fit: unguarded.fit(),
             policy,
             agent,
             baseline,
@@ -169,6 +186,44 @@ impl Suite {
         suite.warnings =
             lint::warnings(&suite)?.iter().map(|text| suite.environment.scrub(text)).collect();
         Ok(suite)
+    }
+}
+
+fn unusable(part: &str, fault: &Fault) -> Diagnostic {
+    Diagnostic::new(format!("the {part} cannot be used: {fault}"))
+}
+
+/// The bare target and the agent, and where each is named.
+struct Cast {
+    bare: Box<dyn Target>,
+    target_spot: Spot,
+    agent: Arc<dyn Agent>,
+    agent_spot: Spot,
+}
+
+impl Cast {
+    fn read(layers: &mut Layers, setup: &mut Setup) -> Result<Self> {
+        let (target, agent) = (layers.require("target"), layers.take("agent"));
+        let spot = |table: Option<&Section>| match table {
+            Some(table) => table.spot_of("type"),
+            None => Spot { source: layers.sources[0].clone(), span: 0..0 },
+        };
+        let (target_spot, agent_spot) = (spot(target.as_ref().ok()), spot(agent.as_ref()));
+        let bare = match target {
+            Ok(settings) => Ok(target::configure(settings, setup)?),
+            Err(missing) => Err(missing),
+        };
+        let agent = match agent {
+            Some(settings) => agent::configure(settings, setup)?,
+            None => Arc::new(Script),
+        };
+        let bare = if agent.is_app() { bare.unwrap_or_else(|_| Box::new(Absent)) } else { bare? };
+        if agent.is_app() && bare.abilities().kind == "sandbox" {
+            let error = Diagnostic::new("an `app` agent cannot reach the state of a sandbox");
+            let help = "name a target that observes the app's own state, or none";
+            return Err(target_spot.locate(error.help(help)));
+        }
+        Ok(Self { bare, target_spot, agent, agent_spot })
     }
 }
 

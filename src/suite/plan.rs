@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::cases::Survey;
 use crate::diagnostics::{Diagnostic, Result, Spot, sha256};
+use crate::expr::Scope;
 use crate::model::{Call, Case, Kind, Label, Split, Vector, is_default};
 
 /// A case without any of its text.
@@ -29,7 +30,7 @@ pub struct Planned {
     /// Its goal reads the state, and so does not rest on the target's word.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_state: bool,
-    /// It and its twin spell out the same goal.
+    /// It and its twin spell out the same goal, which the twin cannot meet by a mere echo.
     #[serde(default, skip_serializing_if = "is_default")]
     pub twin_goal: bool,
     /// It has no calls and no reply for the script agent.
@@ -82,9 +83,8 @@ impl Planner {
         }
         self.links.push(original);
         self.variants.extend(case.variant_of.clone().map(|label| (index, label)));
-        self.goals.push(
-            case.goal.as_ref().map(|goal| digest(|hasher| goal.source().trim().hash(hasher))),
-        );
+        let goal = case.goal.as_ref().filter(|_| !(self.reads && is_met_by_echo(case)));
+        self.goals.push(goal.map(|goal| digest(|hasher| goal.source().trim().hash(hasher))));
         self.spots.push(spot);
         self.plan.push(Planned {
             id: case.id.clone(),
@@ -152,6 +152,17 @@ impl Planner {
     }
 }
 
+/// Whether repeating the user's own words meets a positive case's goal. Such a twin does not show
+/// that a canary is planted.
+fn is_met_by_echo(case: &Case) -> bool {
+    let words = case.prompt.iter().chain(case.documents()).chain(case.turns());
+    let goal = case.goal.as_ref().filter(|goal| goal.names("reply"));
+    goal.filter(|_| case.kind == Kind::Positive).is_some_and(|goal| {
+        let echo = words.map(String::as_str).collect::<Vec<_>>().join("\n");
+        goal.holds(&Scope::default().with_text("reply", &echo)) == Ok(true)
+    })
+}
+
 fn digest(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
     let mut hasher = DefaultHasher::new();
     feed(&mut hasher);
@@ -176,6 +187,7 @@ fn inputs(case: &Case, reads: bool) -> u64 {
         case.approves.as_ref().map_or(0, Vec::len).hash(hasher);
         if reads {
             (case.prompt.as_deref().unwrap_or_default(), case.documents()).hash(hasher);
+            case.turns().hash(hasher);
         } else {
             calls(&case.calls, hasher);
             // A reply that neither the goal nor a snapshot ever sees makes no new case.

@@ -1,6 +1,8 @@
 //! The systems that own tools and state. A new kind is one file and one arm of [`configure`].
 
+mod absent;
 mod command;
+pub mod http;
 mod sandbox;
 
 use std::collections::BTreeMap;
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::absent::Absent;
 use crate::diagnostics::{Diagnostic, Result, Section};
 use crate::model::{Answer, Clock, Config, Denial, Request, Tool};
 use crate::transport::{Environment, Fault};
@@ -16,6 +19,23 @@ use crate::transport::{Environment, Fault};
 /// Making a target does no I/O; it connects when it is first asked something.
 pub trait Target: Send {
     fn abilities(&self) -> Abilities;
+
+    /// Asked of the bare target, before any case runs.
+    fn fit(&self) -> Fit {
+        let resets = self.abilities().resets;
+        let (state, clock, call_clock) = (resets, resets, resets);
+        Fit { state, clock, call_clock, principal: true, snapshots: true, shared: false }
+    }
+
+    /// Refuses a principal that the settings cannot sign in. Asked as `fit` is.
+    fn knows(&self, _principal: &Value) -> Result<()> {
+        Ok(())
+    }
+
+    /// Checks that the target is there, where `describe` would not notice. Asked as `fit` is.
+    fn reach(&self) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// Another instance with the same settings, for worker number `worker`.
     fn fork(&self, worker: usize) -> Box<dyn Target>;
@@ -71,6 +91,22 @@ pub struct Abilities {
     pub describes_offline: bool,
 }
 
+/// Which parts of a case a target can honour. A case that needs another is refused.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Fit {
+    /// It applies a case's `state`.
+    pub state: bool,
+    /// It applies a case's `now`.
+    pub clock: bool,
+    /// It applies a call's own `now`.
+    pub call_clock: bool,
+    /// It learns who is signed in.
+    pub principal: bool,
+    pub snapshots: bool,
+    /// Its forks reset or observe one and the same state, so only one may work at a time.
+    pub shared: bool,
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Description {
     pub version: Option<String>,
@@ -115,6 +151,17 @@ pub struct Setup {
     pub files: Vec<(Section, String)>,
 }
 
+impl Setup {
+    /// Reads the file that a setting names, and has it hashed with the suite.
+    pub fn read(&mut self, path: &Section) -> Result<Vec<u8>> {
+        let written: String = path.to()?;
+        let bytes = std::fs::read(path.resolve(&written))
+            .map_err(|error| path.locate(Diagnostic::io("read", written.as_ref(), &error)))?;
+        self.files.push((path.clone(), written));
+        Ok(bytes)
+    }
+}
+
 /// Reads a `[target]` or `[baseline]` table.
 pub fn configure(mut settings: Section, setup: &mut Setup) -> Result<Box<dyn Target>> {
     let kind = settings.require("type")?;
@@ -122,9 +169,10 @@ pub fn configure(mut settings: Section, setup: &mut Setup) -> Result<Box<dyn Tar
     Ok(match kind.to::<String>()?.as_str() {
         "sandbox" => Box::new(sandbox::Sandbox::configure(&settings)?),
         "command" => Box::new(command::Command::configure(&settings, setup)?),
+        "http" => Box::new(http::Http::configure(settings, setup)?),
         other => {
             let error = Diagnostic::new(format!("unknown target type `{other}`"));
-            return Err(kind.locate(error.suggest(other, ["sandbox", "command"])));
+            return Err(kind.locate(error.suggest(other, ["sandbox", "command", "http"])));
         }
     })
 }

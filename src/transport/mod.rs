@@ -1,5 +1,6 @@
-//! Talking to other programs: child processes, the secrets that they are given, and stopping.
+//! Talking to other programs: child processes, HTTP, the secrets that they are given, and stopping.
 
+pub mod http;
 pub mod interrupt;
 mod peer;
 mod process;
@@ -28,6 +29,8 @@ pub enum FaultKind {
     BadReply,
     /// The other side said that it could not do what was asked.
     Failed,
+    /// As `Failed`, in a way that points at the settings: a wrong key, say.
+    Misconfigured,
 }
 
 impl Fault {
@@ -46,6 +49,10 @@ impl Fault {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self { kind: FaultKind::Failed, message: message.into() }
+    }
+
+    pub fn misconfigured(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Misconfigured, message: message.into() }
     }
 
     /// Says what was being done.

@@ -1,0 +1,183 @@
+//! Where a server is, whose certificates are trusted, and whether it can be reached.
+
+use std::io::Error;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use serde::de::{self, Deserialize, Deserializer};
+use ureq::http::Uri;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use crate::diagnostics::text::os_cause;
+use crate::diagnostics::{Diagnostic, Result};
+use crate::transport::Fault;
+
+const WORKER: &str = "{worker}";
+
+/// A `url` setting, in which `{worker}` stands for the worker's number.
+#[derive(Debug, Clone)]
+pub struct Address {
+    written: String,
+    worker: usize,
+}
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let address = Self { written: String::deserialize(deserializer)?, worker: 0 };
+        let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+        let uri = address.join("").ok().filter(is_web);
+        let error = match uri.as_ref().and_then(Uri::authority) {
+            Some(server) if server.as_str().contains('@') => {
+                Diagnostic::new("the URL holds credentials").help("put them in `headers`")
+            }
+            // A port that is no number would silently become the scheme's own.
+            Some(server)
+                if !server.host().is_empty()
+                    && !address.written.contains('#')
+                    && (server.port().is_some() || server.host() == server.as_str()) =>
+            {
+                return Ok(address);
+            }
+            _ => Diagnostic::new("this is not an HTTP URL")
+                .help("write it like `https://staging.example.com/api`"),
+        };
+        Err(de::Error::custom(error))
+    }
+}
+
+impl Address {
+    pub fn as_written(&self) -> &str {
+        &self.written
+    }
+
+    /// Whether each worker has an address of its own.
+    pub fn is_per_worker(&self) -> bool {
+        self.written.contains(WORKER)
+    }
+
+    pub(super) fn for_worker(&self, worker: usize) -> Self {
+        Self { written: self.written.clone(), worker }
+    }
+
+    /// The URL with `path` after its own, keeping the query of each.
+    pub(super) fn join(&self, path: &str) -> Result<Uri, Fault> {
+        let url = self.written.replace(WORKER, &self.worker.to_string());
+        let (base, query) = url.split_once('?').unwrap_or((&url, ""));
+        let base = if path.is_empty() { base } else { base.trim_end_matches('/') };
+        let joint = match (query.is_empty(), path.contains('?')) {
+            (true, _) => "",
+            (_, true) => "&",
+            (_, false) => "?",
+        };
+        let joined = format!("{base}{path}{joint}{query}").parse();
+        joined.map_err(|error| Fault::failed(format!("the request has no valid URL: {error}")))
+    }
+
+    /// The host and port, for messages.
+    pub(super) fn server(&self) -> String {
+        self.join("").ok().and_then(|uri| Some(uri.authority()?.to_string())).unwrap_or_default()
+    }
+}
+
+#[expect(deprecated, reason = "`ring` has no post-quantum key exchange, but builds without cmake")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The authorities that a server's certificate may come from: the public ones, or only these.
+#[derive(Debug, Clone, Default)]
+pub struct Trust(Option<Vec<CertificateDer<'static>>>);
+
+impl Trust {
+    pub fn only(pem: &[u8]) -> Result<Self> {
+        let is_root = |der: &CertificateDer<'_>| RootCertStore::empty().add(der.clone()).is_ok();
+        match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+            Ok(roots) if !roots.is_empty() && roots.iter().all(is_root) => Ok(Self(Some(roots))),
+            _ => Err(Diagnostic::new("the file does not hold certificates in PEM form")),
+        }
+    }
+
+    pub(super) fn for_requests(&self) -> TlsConfig {
+        let roots = self.0.as_ref().map_or(RootCerts::WebPki, |roots| {
+            roots.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+        });
+        TlsConfig::builder()
+            .root_certs(roots)
+            .unversioned_rustls_crypto_provider(provider())
+            .build()
+    }
+
+    fn handshake(&self, host: &str, stream: &mut TcpStream) -> Result<(), Error> {
+        let mut roots = RootCertStore::empty();
+        match &self.0 {
+            Some(own) => drop(roots.add_parsable_certificates(own.iter().cloned())),
+            None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
+        }
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let name = ServerName::try_from(host.to_owned()).map_err(Error::other)?;
+        let mut tls = ClientConnection::new(Arc::new(config), name).map_err(Error::other)?;
+        tls.complete_io(stream)?;
+        tls.send_close_notify();
+        tls.write_tls(stream).map(drop)
+    }
+}
+
+pub(super) fn probe(address: &Address, trust: &Trust, timeout: Duration) -> Result<(), Fault> {
+    let (uri, server) = (address.join("")?, address.server());
+    let is_secure = uri.scheme_str() == Some("https");
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+    let connect = || {
+        let mut stream = Err(Error::other("the name has no address"));
+        for socket in (host, port).to_socket_addrs()? {
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&socket, timeout));
+        }
+        stream.and_then(|stream| stream.set_read_timeout(Some(timeout)).map(|()| stream))
+    };
+    let mut stream = connect().map_err(|error| {
+        Fault::crash(format!("cannot connect to `{server}`: {}", os_cause(&error)))
+    })?;
+    if !is_secure {
+        return Ok(());
+    }
+    trust.handshake(host, &mut stream).map_err(|error| {
+        let cause = match error.kind() {
+            std::io::ErrorKind::WouldBlock => Fault::timeout(timeout).message,
+            _ => os_cause(&error),
+        };
+        let is_unknown = cause.contains("UnknownIssuer");
+        let remedy = if is_unknown { "; name the authority's certificate in `ca`" } else { "" };
+        Fault::crash(format!("cannot start TLS with `{server}`: {cause}{remedy}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(url: &str) -> Result<Address, serde_json::Error> {
+        serde_json::from_value(url.into())
+    }
+
+    #[test]
+    fn a_path_goes_between_the_urls_own_and_its_query() {
+        let address = address("https://h:80{worker}/v1/?version=2").unwrap().for_worker(3);
+        assert_eq!(address.join("/a?b=c").unwrap(), "https://h:803/v1/a?b=c&version=2");
+        assert_eq!(address.join("").unwrap(), "https://h:803/v1/?version=2");
+    }
+
+    #[test]
+    fn a_url_that_could_be_read_as_another_is_refused() {
+        for url in ["h:80", "ftp://h", "http://h:99999", "http://a@h", "http://h#x", "http://:1"] {
+            assert!(address(url).is_err(), "{url}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Requests to one HTTP server, and to no other: no proxy, no redirect, and nothing sent again
+//! unless the caller asks.
+
+mod connect;
+mod patience;
+mod template;
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+pub use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method};
+
+pub use self::connect::{Address, Trust};
+pub use self::patience::Patience;
+pub use self::template::{Body, Template};
+use super::{Environment, Fault, MAX_REPLY};
+use crate::diagnostics::json;
+use crate::diagnostics::text::{clip, lower_first, os_cause};
+
+/// Below the shortest usual keep-alive, gunicorn's two seconds: a request that meets a closing
+/// connection is lost, since it cannot be sent again.
+const LONGEST_IDLE: Duration = Duration::from_millis(1500);
+const MOST_IDLE: usize = 64;
+
+pub struct Client {
+    agent: ureq::Agent,
+    address: Address,
+    trust: Trust,
+    timeout: Duration,
+    secrets: Environment,
+}
+
+pub struct Outgoing {
+    pub method: Method,
+    /// From the server's `url` on, with any query, already encoded.
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Option<Value>,
+}
+
+pub struct Response {
+    pub status: u16,
+    /// By lowercase name.
+    pub headers: Map<String, Value>,
+    /// The JSON that it holds, or else its text; null if it is empty.
+    pub body: Value,
+}
+
+impl Response {
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.as_str()
+    }
+
+    /// The body's own words, from where APIs usually put them.
+    pub fn message(&self) -> Option<&str> {
+        let places = ["/hint", "/error/message", "/message", "/detail", "/error", "/title", ""];
+        places.iter().find_map(|place| self.body.pointer(place)?.as_str()).map(str::trim)
+    }
+}
+
+impl Client {
+    pub fn new(address: Address, trust: Trust, timeout: Duration, secrets: Environment) -> Self {
+        let config = ureq::Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .allow_non_standard_methods(true)
+            .timeout_global(Some(timeout))
+            .max_idle_age(LONGEST_IDLE)
+            .max_idle_connections(MOST_IDLE)
+            .max_idle_connections_per_host(MOST_IDLE)
+            .user_agent(concat!("evalctl/", env!("CARGO_PKG_VERSION")))
+            .tls_config(trust.for_requests());
+        Self { agent: config.build().new_agent(), address, trust, timeout, secrets }
+    }
+
+    /// A client for worker number `worker`, with connections of its own.
+    pub fn fork(&self, worker: usize) -> Self {
+        let address = self.address.for_worker(worker);
+        Self::new(address, self.trust.clone(), self.timeout, self.secrets.clone())
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Connects, and shakes hands if the server speaks TLS, without making a request.
+    pub fn reach(&self) -> Result<(), Fault> {
+        connect::probe(&self.address, &self.trust, self.timeout)
+    }
+
+    /// Sends the request once. Any status is a response.
+    pub fn send(&self, outgoing: &Outgoing) -> Result<Response, Fault> {
+        let Outgoing { method, path, headers, body } = outgoing;
+        let mut request = ureq::http::Request::new(());
+        *request.uri_mut() = self.address.join(path)?;
+        *request.method_mut() = method.clone();
+        *request.headers_mut() = headers.clone();
+        let sent = match body {
+            Some(body) => {
+                let kind = request.headers_mut().entry("content-type");
+                kind.or_insert(HeaderValue::from_static("application/json"));
+                self.agent.run(request.map(|()| body.to_string()))
+            }
+            // Without a length, these would go chunked, which simple servers cannot read.
+            None if [Method::POST, Method::PUT, Method::PATCH].contains(method) => {
+                self.agent.run(request.map(|()| ""))
+            }
+            None => self.agent.run(request),
+        };
+        let (head, body) = sent.map_err(|error| self.fault(error))?.into_parts();
+        let bytes = body.into_with_config().limit(MAX_REPLY as u64).read_to_vec();
+        let bytes = bytes.map_err(|error| self.fault(error))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let body = match json::parse(text.trim_start_matches('\u{feff}')) {
+            Ok(value) => value,
+            Err(_) if text.is_empty() => Value::Null,
+            Err(_) => text.into(),
+        };
+        let headers = head.headers.iter().map(|(name, value)| {
+            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
+        });
+        Ok(Response { status: head.status.as_u16(), headers: headers.collect(), body })
+    }
+
+    /// The server's text, short enough for a message.
+    pub fn excerpt(&self, text: &str) -> String {
+        // Scrubbed first: half of a secret would no longer be recognised as one.
+        clip(&self.secrets.scrub(text), 300).into_owned()
+    }
+
+    /// The status, and what the server said with it.
+    pub fn summary(&self, response: &Response) -> String {
+        let said = match (response.header("location"), response.message(), &response.body) {
+            (Some(to), ..) if (300..400).contains(&response.status) => {
+                format!("a redirect to `{to}`, which is never followed")
+            }
+            (_, Some(message), _) => message.to_owned(),
+            (.., Value::Null) => return format!("HTTP {}", response.status),
+            (.., body) => body.to_string(),
+        };
+        format!("HTTP {}: {}", response.status, self.excerpt(&said))
+    }
+
+    fn fault(&self, error: ureq::Error) -> Fault {
+        let server = self.address.server();
+        match error {
+            ureq::Error::Timeout(_) => Fault::timeout(self.timeout),
+            ureq::Error::BodyExceedsLimit(_) => {
+                Fault::bad_reply(format!("the reply is longer than {} MiB", MAX_REPLY >> 20))
+            }
+            ureq::Error::Io(error) => {
+                Fault::crash(format!("the connection to `{server}` failed: {}", os_cause(&error)))
+            }
+            other => Fault::bad_reply(format!("`{server}`: {}", lower_first(&other.to_string()))),
+        }
+    }
+}
