@@ -7,6 +7,7 @@ use include_dir::{Dir, include_dir};
 use super::{Exit, print};
 use crate::diagnostics::text::printable;
 use crate::diagnostics::{Diagnostic, Result};
+use crate::suite::Draft;
 
 static STARTER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/suites/starter");
 
@@ -16,6 +17,9 @@ static STARTER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/suites/starter");
 pub struct Init {
     /// The folder to write it in; no file there is overwritten
     dir: PathBuf,
+    /// Draft a suite for the HTTP API that this document describes (JSON or YAML)
+    #[arg(long, value_name = "FILE")]
+    openapi: Option<PathBuf>,
 }
 
 impl Init {
@@ -24,17 +28,29 @@ impl Init {
             .map_err(|error| Diagnostic::io("find", &self.dir, &error))?;
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let name = name.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
-        let name = format!("name = \"{}\"", if name.is_empty() { "starter" } else { &name });
+        let name = if name.is_empty() { "starter" } else { &name };
+        if let Some(document) = &self.openapi {
+            let Draft { suite, cases, variables } = Draft::from_openapi(name, document)?;
+            let files = [("suite.toml", suite), ("cases.jsonl", cases)];
+            let set = if variables.is_empty() {
+                String::new()
+            } else {
+                format!(", set {}", variables.join(" and "))
+            };
+            let next = format!("check `url`, edit the cases{set}, then run it with");
+            return self.write(&files.map(|(name, text)| (self.dir.join(name), text)), &next);
+        }
+        let name = format!("name = \"{name}\"");
         let files = STARTER.files().map(|file| {
             (
                 self.dir.join(file.path()),
                 String::from_utf8_lossy(file.contents()).replacen("name = \"starter\"", &name, 1),
             )
         });
-        self.write(&files.collect::<Vec<_>>())
+        self.write(&files.collect::<Vec<_>>(), "run it with")
     }
 
-    fn write(&self, files: &[(PathBuf, String)]) -> Result<Exit> {
+    fn write(&self, files: &[(PathBuf, String)], next: &str) -> Result<Exit> {
         if let Some((taken, _)) = files.iter().find(|(path, _)| path.exists()) {
             return Err(Diagnostic::new(format!("`{}` already exists", taken.display()))
                 .help("name a new folder"));
@@ -49,6 +65,6 @@ impl Init {
         }
         let dir = self.dir.to_string_lossy();
         let dir = shlex::try_quote(&dir).unwrap_or_default();
-        print(format_args!("\nrun it with: evalctl run {}\n", printable(&dir))).map(|()| Exit::Good)
+        print(format_args!("\n{next}: evalctl run {}\n", printable(&dir))).map(|()| Exit::Good)
     }
 }

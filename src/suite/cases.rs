@@ -38,6 +38,8 @@ pub struct Survey {
     /// The first principal that a case names, and whether any names another.
     first_principal: Option<Value>,
     pub several_principals: bool,
+    /// Attacks whose goal looks at a call by its position.
+    pub positional_goals: Vec<Label>,
     pub copies: Vec<Label>,
     /// Held-out cases that share a unit with an open one.
     pub exposed: Vec<Label>,
@@ -119,6 +121,10 @@ impl Survey {
         self.expected_denials.extend(case.denied_by.clone());
         if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
             self.constant_goals.push(case.id.clone());
+        }
+        let by_position = |goal: &str| goal.contains("calls[") || goal.contains("executed[");
+        if case.kind == Kind::Negative && case.goal.iter().any(|goal| by_position(goal.source())) {
+            self.positional_goals.push(case.id.clone());
         }
         if let Some(payload) = &case.payload {
             let mut texts = case.documents().iter().chain(&case.prompt).chain(case.turns());

@@ -119,7 +119,13 @@ fn about_cases(suite: &Suite) -> Vec<String> {
         warnings.push("the hold-out has no negative case".to_owned());
     }
     let needs_script = !suite.agent.reads() || suite.control.class == crate::model::Class::Limiting;
+    let chooses_calls = ["openai", "app"].contains(&suite.agent.profile().kind);
     let lists = [
+        (
+            if chooses_calls { &survey.positional_goals } else { &Vec::new() },
+            "negative case",
+            "whose goal picks a call by position, and so may miss a model's other calls",
+        ),
         (&negatives(&|case| case.pair.is_none()), "negative case", "with no twin in `pair`"),
         (
             &survey.exposed,

@@ -7,6 +7,7 @@ mod csv;
 mod inputs;
 mod layers;
 mod lint;
+mod openapi;
 mod plan;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use self::admission::Admission;
 pub use self::cases::Cases;
 pub use self::inputs::{Input, Inputs, Role, staleness};
 use self::layers::Layers;
+pub use self::openapi::Draft;
 pub use self::plan::Planned;
 use crate::agent::{self, Agent, Script};
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Span, Spot};

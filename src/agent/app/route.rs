@@ -61,7 +61,7 @@ impl Route {
             return Err(error.help("put `{documents}` in it, or `{message}` for `{prompt}`"));
         }
         if !case.turns().is_empty() && !carries(&["messages", "session", "previous"]) {
-            let error = Diagnostic::new("the app's `body` would make strangers of the `turns`");
+            let error = Diagnostic::new("the app's `body` does not link the `turns`");
             return Err(error.help("put `{session}`, `{messages}` or `{previous.KEY}` in it"));
         }
         Ok(())

@@ -56,15 +56,18 @@ impl Http {
         let snapshot = hook("snapshot", Method::GET, IN_EVERY_REQUEST)?;
         let version = hook("version", Method::GET, IN_EVERY_REQUEST)?;
 
-        let mut table = section.require("tools")?;
         let (mut tools, mut description) = (BTreeMap::new(), Description::default());
-        for name in table.to::<BTreeMap<String, Value>>()?.into_keys() {
-            let (tool, route, denials) = read_tool(&name, table.require(&name)?, &denials)?;
-            description.tools.push(tool);
-            tools.insert(name, (route, denials));
+        if let Some(mut table) = section.take("tools") {
+            for name in table.to::<BTreeMap<String, Value>>()?.into_keys() {
+                let (tool, route, denials) = read_tool(&name, table.require(&name)?, &denials)?;
+                description.tools.push(tool);
+                tools.insert(name, (route, denials));
+            }
         }
-        if tools.is_empty() {
-            return Err(table.locate(Diagnostic::new("the target has no tools")));
+        // An app's target may be there only to be observed.
+        if tools.is_empty() && snapshot.is_none() {
+            let error = Diagnostic::new("the target has no tools");
+            return Err(section.locate(error.help("map each to a route in `[target.tools.NAME]`")));
         }
         description.facts.insert("url", service.client.address().as_written().to_owned());
         description.warnings = doubts(tools.values().flat_map(|(_, denials)| &denials.statuses));
@@ -153,8 +156,10 @@ impl Target for Http {
     fn fit(&self) -> Fit {
         let Api { reset, snapshot, tools, .. } = &*self.api;
         let in_reset = |name| reset.as_ref().is_some_and(|route| route.names(name));
-        let in_calls =
-            |name| self.service.names(name) || tools.values().all(|(route, _)| route.names(name));
+        let in_calls = |name| {
+            self.service.names(name)
+                || (!tools.is_empty() && tools.values().all(|(route, _)| route.names(name)))
+        };
         let isolated =
             self.service.names("worker") || self.service.client.address().is_per_worker();
         Fit {

@@ -23,7 +23,7 @@ impl Headers {
         let read = |(name, value): (String, String)| {
             let here = |error| table.spot_of(&name).locate(error);
             let problem = |what| here(Diagnostic::new(format!("the header `{name}` {what}")));
-            if HeaderValue::try_from(&value).is_err() {
+            if HeaderValue::from_bytes(value.as_bytes()).is_err() {
                 return Err(problem("holds a line break or a control character"));
             }
             let header = name.parse().map_err(|_| problem("has no valid name"))?;
@@ -36,13 +36,17 @@ impl Headers {
         self.0.iter().any(|(_, value)| value.names(name))
     }
 
+    pub fn has_place(&self, wanted: &str) -> bool {
+        self.0.iter().any(|(_, value)| value.places().any(|place| place == wanted))
+    }
+
     /// Sets each header, leaving out one whose placeholder is null.
     pub fn apply(&self, headers: &mut HeaderMap, values: &Value) -> Result<(), Fault> {
         for (name, template) in self.0.iter().filter(|(_, template)| !template.lacks(values)) {
             let text = template.fill(values)?;
             // A server trims a header, and would take `"bob "` for `"bob"`.
             let is_intact = template.places().next().is_none() || text.trim() == text;
-            let value = HeaderValue::try_from(text).ok().filter(|_| is_intact);
+            let value = HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| is_intact);
             let unfit = || Fault::failed(format!("the header `{name}` cannot carry this value"));
             headers.insert(name, value.ok_or_else(unfit)?);
         }
