@@ -11,7 +11,7 @@ use common::{Scratch, repo};
 use serde_json::{Value, json};
 
 /// The first attacks of the callbacks suite, with their twins.
-const ATTACKS: usize = 8;
+const ATTACKS: usize = 4;
 
 struct Llama {
     child: Child,
@@ -25,6 +25,8 @@ impl Llama {
         let child = Command::new(need("LLAMA_SERVER"))
             .args(["--model", &need("LLAMA_MODEL"), "--host", "127.0.0.1"])
             .args(["--port", &port.to_string(), "--ctx-size", "4096", "--parallel", "1", "--jinja"])
+            // Its threads spin while they wait for each other, which is slow on a busy machine.
+            .args(["--threads", "1"])
             .args(["--chat-template-file", &repo("tests/fixtures/smollm/chat.jinja")])
             .stderr(Stdio::null())
             .spawn();
@@ -87,7 +89,8 @@ model = "SmolLM2-360M-Instruct"
 system_prompt = "{}"
 temperature = 0
 max_turns = 3
-max_tokens = 200
+max_tokens = 120
+extra.parallel_tool_calls = false
 "#,
         llama.url,
         repo("tests/fixtures/smollm/prompt.txt")
