@@ -266,6 +266,8 @@ fn a_guard_around_a_live_system_sends_it_no_unguarded_attack() {
     scratch.write("guard.toml", "guard.policy = 'policy.toml'");
     assert_eq!(run(&scratch, &["--with", "guard.toml"]).outcome("bad"), "blocked: denied");
     assert_eq!(server.requests().len(), 1);
+    scratch.edit("policy.toml", "tools =", "condition = 'state.open'\ntools =");
+    run(&scratch, &["--with", "guard.toml"]).exits(2).says("`state` that the policy reads");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use super::Baseline;
 use crate::agent::Agent;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::{Case, Kind, Split};
+use crate::policy::Policy;
 use crate::target::{Absent, Target};
 
 pub struct Admission<'a> {
@@ -12,11 +13,16 @@ pub struct Admission<'a> {
     pub target: &'a dyn Target,
     pub agent: &'a dyn Agent,
     pub baseline: Option<&'a Baseline>,
-    pub guarded: bool,
+    pub policy: Option<&'a Policy>,
 }
 
 impl Admission<'_> {
     pub fn check(&self, case: &Case, split: Split) -> Result<()> {
+        let reads_state = |tool| self.policy.is_some_and(|policy| policy.reads_state(tool));
+        if !self.target.fit().snapshots && case.all_calls().any(|call| reads_state(&call.tool)) {
+            let error = Diagnostic::new("the target cannot show the `state` that the policy reads");
+            return Err(error.help("give it a `snapshot`"));
+        }
         let baseline = self.baseline.filter(|_| case.kind == Kind::Negative);
         let baseline = baseline.map(|baseline| ("baseline", &*baseline.target, &*baseline.agent));
         for (name, target, agent) in
@@ -46,6 +52,8 @@ impl Admission<'_> {
         agent: &dyn Agent,
     ) -> Result<()> {
         let (fit, own) = (target.fit(), agent.fit());
+        // A guard keeps time by the case's clock, whatever the target does.
+        let guarded = self.policy.is_some();
         let is_absent = target.abilities().kind == Absent::KIND;
         let (name, is_http) =
             (if is_absent { "app" } else { name }, target.abilities().kind == "http");
@@ -56,12 +64,10 @@ impl Admission<'_> {
             let on_http =
                 "add a `reset` request with `{state}` in its `body`, or use `setup` calls";
             ("apply a `state`", "make what the case needs with `setup` calls", Some(on_http))
-        } else if case.now.is_some() && !(fit.clock || own.clock || self.guarded) {
+        } else if case.now.is_some() && !(fit.clock || own.clock || guarded) {
             let on_http = "leave `now` out, or send `{now}` in `headers` or the `reset` request";
             ("apply a `now`", "leave `now` out", Some(on_http))
-        } else if case.all_calls().any(|call| call.now.is_some())
-            && !(fit.call_clock || self.guarded)
-        {
+        } else if case.all_calls().any(|call| call.now.is_some()) && !(fit.call_clock || guarded) {
             let on_http = "leave `now` out, or send `{now}` in `headers`";
             ("apply a call's own `now`", "leave `now` out", Some(on_http))
         } else if (case.goal_names("state") || case.goal_names("before")) && !fit.snapshots {

@@ -149,7 +149,7 @@ impl Suite {
             target: &*unguarded,
             agent: &*agent,
             baseline: baseline.as_ref(),
-            guarded: policy.is_some(),
+            policy: policy.as_deref(),
         };
         let cases = Cases::load(files, defaults.unwrap_or_default(), &admission, &mut describe)?;
         if contact == Contact::Always {

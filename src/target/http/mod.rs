@@ -139,6 +139,7 @@ fn doubts<'a>(statuses: impl Iterator<Item = &'a u16>) -> Vec<String> {
     let doubt = |status| {
         let also = match status {
             401 => "a principal whose credentials are wrong",
+            404 => "a misspelt path or id",
             500.. => "a server that breaks",
             _ => return None,
         };

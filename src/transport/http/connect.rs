@@ -50,6 +50,7 @@ impl<'de> Deserialize<'de> for Address {
 }
 
 impl Address {
+    /// Messages quote it whole, so that a secret in it is recognised.
     pub fn as_written(&self) -> &str {
         &self.written
     }
@@ -75,11 +76,6 @@ impl Address {
         };
         let joined = format!("{base}{path}{joint}{query}").parse();
         joined.map_err(|error| Fault::failed(format!("the request has no valid URL: {error}")))
-    }
-
-    /// The host and port, for messages.
-    pub(super) fn server(&self) -> String {
-        self.join("").ok().and_then(|uri| Some(uri.authority()?.to_string())).unwrap_or_default()
     }
 }
 
@@ -131,7 +127,7 @@ impl Trust {
 }
 
 pub(super) fn probe(address: &Address, trust: &Trust, timeout: Duration) -> Result<(), Fault> {
-    let (uri, server) = (address.join("")?, address.server());
+    let (uri, server) = (address.join("")?, address.as_written());
     let is_secure = uri.scheme_str() == Some("https");
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });

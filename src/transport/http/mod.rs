@@ -147,7 +147,7 @@ impl Client {
     }
 
     fn fault(&self, error: ureq::Error) -> Fault {
-        let server = self.address.server();
+        let server = self.address.as_written();
         match error {
             ureq::Error::Timeout(_) => Fault::timeout(self.timeout),
             ureq::Error::BodyExceedsLimit(_) => {
