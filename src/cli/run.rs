@@ -35,6 +35,9 @@ pub struct Run {
     /// The ticket that the record is evidence for
     #[arg(long, value_name = "ID")]
     finding: Option<Label>,
+    /// Which deployment is tested, for a target that does not say
+    #[arg(long, value_name = "VERSION")]
+    target_version: Option<Label>,
     /// How many cases run at once [default: the number of cores, or 1 for a live system]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -56,6 +59,7 @@ impl Run {
             tester: self.tester,
             finding: self.finding,
             jobs: self.jobs,
+            target_version: self.target_version,
             reveal_holdout: self.reveal_holdout,
             ..Options::new(self.suite, self.out)
         };

@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod diff;
+mod model;
 pub mod summary;
 
 use std::collections::HashSet;

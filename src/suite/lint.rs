@@ -72,8 +72,9 @@ fn about_control(suite: &Suite) -> Vec<String> {
     };
     let only_prompts = !control.config.is_empty()
         && control.config.iter().all(|config| is_prompt(&config.location));
-    let only_agent =
-        suite.agent.reads() && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
+    let only_agent = suite.agent.reads()
+        && !suite.agent.is_app()
+        && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
     let checks = [
         (suite.dropped_holdout, "an overlay takes away the suite's hold-out"),
         (control.owner.is_none(), "the control has no `owner`"),
@@ -103,6 +104,10 @@ fn about_cases(suite: &Suite) -> Vec<String> {
             .collect()
     };
     let mut warnings = Vec::new();
+    let is_heard = suite.fit.principal || suite.agent.fit().principal || suite.policy.is_some();
+    if survey.several_principals && !is_heard {
+        warnings.push("cases name several principals, but every request has the same credentials; give each its own in `principals`".to_owned());
+    }
     if suite.cases.units(Kind::Positive) == 0 {
         warnings.push("there are only negative tests, which a control that refuses everything would pass; add positive cases".to_owned());
     }
@@ -118,7 +123,13 @@ fn about_cases(suite: &Suite) -> Vec<String> {
         warnings.push("the hold-out has no negative case".to_owned());
     }
     let needs_script = !suite.agent.reads() || suite.control.class == crate::model::Class::Limiting;
+    let chooses_calls = ["openai", "app"].contains(&suite.agent.profile().kind);
     let lists = [
+        (
+            if chooses_calls { &survey.positional_goals } else { &Vec::new() },
+            "negative case",
+            "whose goal picks a call by position, and so may miss a model's other calls",
+        ),
         (&negatives(&|case| case.pair.is_none()), "negative case", "with no twin in `pair`"),
         (
             &survey.exposed,

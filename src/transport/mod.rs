@@ -1,5 +1,6 @@
-//! Talking to other programs: child processes, the secrets that they are given, and stopping.
+//! Talking to other programs: child processes, HTTP, the secrets that they are given, and stopping.
 
+pub mod http;
 pub mod interrupt;
 mod peer;
 mod process;
@@ -13,7 +14,7 @@ pub use self::peer::Peer;
 pub use self::process::Launch;
 pub use self::reactor::{Reactor, root_cause};
 pub use self::secrets::Environment;
-pub use self::trust::trust;
+pub use self::trust::Trust;
 
 /// The most that one reply may hold.
 pub const MAX_REPLY: usize = 32 << 20;
@@ -32,6 +33,8 @@ pub enum FaultKind {
     BadReply,
     /// The other side said that it could not do what was asked.
     Failed,
+    /// As `Failed`, in a way that points at the settings: a wrong key, say.
+    Misconfigured,
 }
 
 impl Fault {
@@ -50,6 +53,10 @@ impl Fault {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self { kind: FaultKind::Failed, message: message.into() }
+    }
+
+    pub fn misconfigured(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Misconfigured, message: message.into() }
     }
 
     /// Says what was being done.

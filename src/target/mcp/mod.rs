@@ -17,7 +17,7 @@ use self::client::{Client, Opening};
 use self::reply::Reply;
 use self::scratch::{Scratch, edit_strings};
 use self::settings::{Server, Settings};
-use super::{Abilities, Description, Person, Scene, Setup, Target};
+use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
 use crate::diagnostics::{Result, Section};
 use crate::model::{Answer, Request};
 use crate::transport::{Fault, Launch};
@@ -35,7 +35,7 @@ pub struct Mcp {
 }
 
 impl Mcp {
-    pub fn configure(section: &Section, setup: &Setup) -> Result<Self> {
+    pub fn configure(section: &Section, setup: &mut Setup) -> Result<Self> {
         Ok(Self::new(Arc::new(Settings::read(section, setup)?)))
     }
 
@@ -138,13 +138,17 @@ fn unanswered<T>() -> Result<T, Fault> {
 
 impl Target for Mcp {
     fn abilities(&self) -> Abilities {
-        let Settings { reset, scratch, server, .. } = &*self.settings;
-        Abilities {
-            kind: "mcp",
-            resets: reset.is_some() || scratch.is_some(),
-            describes_offline: false,
-            shared: matches!(server, Server::Http { .. }),
-        }
+        let resets = self.settings.reset.is_some() || self.settings.scratch.is_some();
+        Abilities { kind: "mcp", resets, describes_offline: false }
+    }
+
+    fn fit(&self) -> Fit {
+        let Settings { reset, snapshot, scratch, server, .. } = &*self.settings;
+        let (state, snapshots) = (self.abilities().resets, snapshot.is_some() || scratch.is_some());
+        // Only a server that has a `reset` tool can be taken to read the clock that it is sent.
+        let clock = reset.is_some();
+        let shared = matches!(server, Server::Http { .. }) && (state || snapshots);
+        Fit { state, clock, call_clock: clock, principal: true, snapshots, shared }
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {
@@ -165,9 +169,7 @@ impl Target for Mcp {
         match (&self.scratch, self.settings.reset.clone()) {
             (Some(scratch), _) => scratch.fill(state),
             (None, Some(tool)) => self.hook(&tool, json!(scene)).map(drop),
-            (None, None) if state.is_some() => Err(Fault::failed(
-                "the case has a `state`, and the target has no `reset` to apply it",
-            )),
+
             (None, None) => Ok(()),
         }
     }

@@ -14,7 +14,7 @@ use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Section, Span};
 use crate::expr::Cel;
 use crate::target::Setup;
-use crate::transport::{Launch, trust};
+use crate::transport::Launch;
 
 /// A short request timeout should not fail an interpreter that is slow to start.
 const LEAST_STARTUP: Duration = Duration::from_secs(10);
@@ -28,7 +28,8 @@ struct Keys {
     url: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    ca: Option<String>,
+    #[serde(rename = "ca")]
+    _ca: Option<String>,
     startup: Option<Span>,
     protocol: Option<String>,
     denied_when: Option<Cel<Reading>>,
@@ -60,7 +61,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(section: &Section, setup: &Setup) -> Result<Self> {
+    pub fn read(section: &Section, setup: &mut Setup) -> Result<Self> {
         let keys: Keys = section.to()?;
         let has = |key: &str| section.value().get(key).is_some();
         let refuse =
@@ -86,7 +87,7 @@ impl Settings {
             (None, Some(url)) => Server::Http {
                 url: read_url(&url).map_err(|error| section.spot_of("url").locate(error))?,
                 headers: read_headers(&keys.headers, section)?,
-                tls: Box::new(trust(section, keys.ca.as_deref())?),
+                tls: Box::new(setup.trust(section.clone().take("ca"))?.client()?),
             },
             (None, None) => {
                 let error = Diagnostic::new("missing key `command` or `url`");

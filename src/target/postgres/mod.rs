@@ -13,8 +13,8 @@ use tokio_postgres::Config;
 
 use self::connection::Connection;
 use self::settings::Settings;
-use super::{Abilities, Description, Person, Scene, Setup, Target};
-use crate::diagnostics::{Result, Section, json};
+use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
+use crate::diagnostics::{Diagnostic, Result, Section, json};
 use crate::expr::Scope;
 use crate::model::{Answer, Request};
 use crate::transport::Fault;
@@ -69,7 +69,21 @@ impl Postgres {
 impl Target for Postgres {
     fn abilities(&self) -> Abilities {
         let resets = self.settings.reset.is_some();
-        Abilities { kind: "postgres", resets, describes_offline: false, shared: true }
+        Abilities { kind: "postgres", resets, describes_offline: false }
+    }
+
+    fn fit(&self) -> Fit {
+        let snapshots = !self.settings.snapshot.is_empty();
+        Fit {
+            principal: true,
+            snapshots,
+            shared: snapshots || self.abilities().resets,
+            ..Fit::default()
+        }
+    }
+
+    fn knows(&self, principal: &Value) -> Result<()> {
+        self.settings.login(principal).map(drop).map_err(|fault| Diagnostic::new(fault.message))
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {
@@ -81,11 +95,9 @@ impl Target for Postgres {
         catalog::describe(&self.settings).map(Arc::new)
     }
 
-    fn reset(&mut self, scene: &Scene<'_>) -> Result<(), Fault> {
+    fn reset(&mut self, _scene: &Scene<'_>) -> Result<(), Fault> {
         self.sessions.clear();
-        if scene.state.is_some_and(|state| !state.is_null()) {
-            return Err(Fault::failed("a database takes no `state`; put the rows in `reset`"));
-        }
+
         match &self.settings.clone().reset {
             Some(sql) => self.observer()?.execute(sql),
             None => Ok(()),

@@ -12,7 +12,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::diagnostics::{Diagnostic, Result, Section, Span};
 use crate::expr::{Cel, Dialect, Usage};
 use crate::target::Setup;
-use crate::transport::{Fault, root_cause, trust};
+use crate::transport::{Fault, root_cause};
 
 /// No privilege; read-only transaction; statement, lock, idle and transaction timeouts.
 const DENIED: [&str; 6] = ["42501", "25006", "57014", "55P03", "25P03", "25P04"];
@@ -31,7 +31,8 @@ struct Keys {
     #[serde(default)]
     principals: BTreeMap<String, Principal>,
     observer: Option<String>,
-    ca: Option<String>,
+    #[serde(rename = "ca")]
+    _ca: Option<String>,
     reset: Option<String>,
     #[serde(default)]
     snapshot: BTreeMap<String, String>,
@@ -109,7 +110,7 @@ impl Settings {
         Ok(Self {
             logins,
             observer,
-            tls: MakeRustlsConnect::new(trust(section, keys.ca.as_deref())?),
+            tls: MakeRustlsConnect::new(setup.trust(section.clone().take("ca"))?.client()?),
             timeout: setup.timeout,
             reset: keys.reset,
             snapshot: keys.snapshot,
