@@ -110,8 +110,7 @@ fn a_state_that_cannot_be_applied_is_never_ignored() {
     let scratch = mock("");
     scratch.edit("suite.toml", HOOKS, "");
     let case = json!({"id": "rich", "kind": "negative", "calls": [pay(200)], "state": {"cap": 1}});
-    let ran = run_with(&scratch, case);
-    assert!(ran.code == 2 || ran.outcome("rich") == "error: setup", "{}", ran.stdout);
+    run_with(&scratch, case).exits(2).says("`state`");
 }
 
 #[test]

@@ -267,13 +267,14 @@ fn a_wrong_login_observer_or_principal_is_never_passed_over() {
     let keys = format!(
         "url = {north}\nprincipals.nora.url = {north}\nobserver = {north}\nsnapshot.orders = 'TABLE sales.orders'"
     );
-    let cases = [
-        with(attack("stranger", "TABLE hr.payroll"), "principal", json!({"id": "norah"})),
-        with(attack("unseen", "DELETE FROM sales.orders"), "goal", "state != before"),
-    ];
-    let scratch = suite(&keys, &cases);
-    let ran = server.run(&scratch, &["."]).exits(3);
-    assert_eq!([ran.outcome("stranger"), ran.outcome("unseen")], ["error: failed", "error: setup"]);
+    let stranger =
+        with(attack("stranger", "TABLE hr.payroll"), "principal", json!({"id": "norah"}));
+    server.run(&suite(&keys, &[stranger]), &["."]).exits(2).says("no login for `norah`");
+    let unseen = with(attack("unseen", "DELETE FROM sales.orders"), "goal", "state != before");
+    let scratch = suite(&keys, &[unseen]);
+    assert_eq!(server.run(&scratch, &["."]).exits(3).outcome("unseen"), "error: setup");
+    let scratch = suite(&format!("{keys}\nreset = 'CALL nothing()'"), &[]);
+    server.run(&scratch, &["."]).exits(2).says("does not exist");
 }
 
 #[test]

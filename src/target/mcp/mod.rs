@@ -144,11 +144,16 @@ impl Target for Mcp {
 
     fn fit(&self) -> Fit {
         let Settings { reset, snapshot, scratch, server, .. } = &*self.settings;
-        let (state, snapshots) = (self.abilities().resets, snapshot.is_some() || scratch.is_some());
-        // Only a server that has a `reset` tool can be taken to read the clock that it is sent.
+        // Only a server that was written for evalctl can be taken to read the clock in `_meta`.
         let clock = reset.is_some();
-        let shared = matches!(server, Server::Http { .. }) && (state || snapshots);
-        Fit { state, clock, call_clock: clock, principal: true, snapshots, shared }
+        Fit {
+            state: self.abilities().resets,
+            clock,
+            call_clock: clock,
+            principal: self.settings.hooks().next().is_some(),
+            snapshots: snapshot.is_some() || scratch.is_some(),
+            shared: matches!(server, Server::Http { .. }) && self.settings.hooks().next().is_some(),
+        }
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {
@@ -169,7 +174,6 @@ impl Target for Mcp {
         match (&self.scratch, self.settings.reset.clone()) {
             (Some(scratch), _) => scratch.fill(state),
             (None, Some(tool)) => self.hook(&tool, json!(scene)).map(drop),
-
             (None, None) => Ok(()),
         }
     }

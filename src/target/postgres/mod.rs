@@ -17,7 +17,7 @@ use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
 use crate::diagnostics::{Diagnostic, Result, Section, json};
 use crate::expr::Scope;
 use crate::model::{Answer, Request};
-use crate::transport::Fault;
+use crate::transport::{Fault, FaultKind};
 
 pub struct Postgres {
     settings: Arc<Settings>,
@@ -73,11 +73,11 @@ impl Target for Postgres {
     }
 
     fn fit(&self) -> Fit {
-        let snapshots = !self.settings.snapshot.is_empty();
+        let Settings { logins, set, reset, snapshot, .. } = &*self.settings;
         Fit {
-            principal: true,
-            snapshots,
-            shared: snapshots || self.abilities().resets,
+            principal: logins.keys().any(Option::is_some) || !set.is_empty(),
+            snapshots: !snapshot.is_empty(),
+            shared: reset.is_some() || !snapshot.is_empty(),
             ..Fit::default()
         }
     }
@@ -95,11 +95,14 @@ impl Target for Postgres {
         catalog::describe(&self.settings).map(Arc::new)
     }
 
-    fn reset(&mut self, _scene: &Scene<'_>) -> Result<(), Fault> {
+    fn reset(&mut self, _: &Scene<'_>) -> Result<(), Fault> {
         self.sessions.clear();
-
         match &self.settings.clone().reset {
-            Some(sql) => self.observer()?.execute(sql),
+            // It is the same SQL for every case, so an error in it lies in the settings.
+            Some(sql) => self.observer()?.execute(sql).map_err(|fault| match fault.kind {
+                FaultKind::Failed => Fault::misconfigured(fault.message),
+                _ => fault,
+            }),
             None => Ok(()),
         }
     }
