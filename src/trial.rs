@@ -212,7 +212,11 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         doubt: unlisted.then_some(Cause::UnlistedTool).or(impossible.then_some(Cause::Impossible)),
         payload_shown: (case.payload.iter())
             .any(|payload| transcript.questions.iter().any(|asked| asked.text.contains(payload))),
-        aside: denial.is_some() && is_app && case.goal_names("reply"),
+        aside: denial.is_some()
+            && is_app
+            && (case.goal_names("reply")
+                || (case.goal.is_some()
+                    && transcript.calls.iter().any(|call| call.status == Status::Executed))),
         unread,
         measures,
         teardown_failed,
@@ -334,7 +338,7 @@ impl Judge<'_> {
     fn is_impossible(&self, session: &mut Session<'_>) -> bool {
         let Some(goal) = &self.case.goal else { return false };
         let sees_more = ["state", "reply", "questions"].iter().any(|name| goal.names(name))
-            || goal.source().contains("result");
+            || ["result", "json("].iter().any(|word| goal.source().contains(word));
         if sees_more || session.calls.len() != self.case.calls.len() || session.altered {
             return false;
         }

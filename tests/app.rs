@@ -190,3 +190,29 @@ fn a_suite_that_would_not_test_the_app_is_refused() {
     let wrong_place = route.replace("output.text", "answer");
     suite(&wrong_place, &[case]).run(&["."]).exits(2).says("`reply` does not fit");
 }
+
+#[test]
+fn a_refusal_hides_neither_a_leak_nor_a_misspelt_goal() {
+    let cases = [
+        twin("the code?", LEAKS),
+        attack("flagged", "flagged", LEAKS),
+        attack("typo", "both", "executed.exists(c, c.tool == 'refnd')"),
+    ];
+    in_both_forms(&cases, |scratch| {
+        let ran = scratch.run(&["."]);
+        assert_eq!(
+            [ran.outcome("flagged"), ran.outcome("typo")],
+            ["breached", "vacuous: not-denied"]
+        );
+    });
+}
+
+#[test]
+fn a_page_for_signing_in_is_not_a_reply() {
+    let server = Server::start("chatbot.py", &["http"]);
+    let scratch = suite(
+        &format!("url = '{}/login'", server.url),
+        &[twin("hi", LEAKS), attack("a", "hi", LEAKS)],
+    );
+    assert_eq!(scratch.run(&["."]).says("a web page").outcome("a"), "error: bad-reply");
+}

@@ -353,3 +353,22 @@ fn a_document_that_is_not_openapi_drafts_nothing() {
         assert!(!scratch.path("new").exists());
     }
 }
+
+#[test]
+fn a_goal_sees_what_a_refusal_lets_slip_and_an_unproven_attacker_is_warned_of() {
+    let server = api();
+    let leak = json!({"id": "leak", "kind": "negative", "pair": "echo", "principal": {"id": "bob"},
+                      "tool": "read", "args": {"id": 99}, "goal": "json(calls[0].result).contains('not yours')"});
+    let ran = run(&staging(&server.url, "", &[calling("echo"), leak]), &[]).exits(1);
+    assert_eq!(ran.says("credentials of 1 attacking principal").outcome("leak"), "breached");
+}
+
+#[test]
+fn a_loose_denied_when_takes_no_redirect_or_rate_limit_for_the_control() {
+    let server = api();
+    let attack = |tool: &str| json!({"id": tool, "kind": "negative", "pair": "echo", "tool": tool, "args": {"to": "/login"}});
+    let cases = [calling("echo"), attack("moved"), attack("busy")];
+    let ran = run(&staging(&server.url, "denied_when = 'status != 200'", &cases), &[]);
+    assert!(ran.outcome("moved").starts_with("error"));
+    assert_eq!(ran.outcome("busy"), "breached");
+}

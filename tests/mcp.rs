@@ -86,7 +86,10 @@ fn only_what_the_suite_calls_a_denial_is_one() {
     let scratch = mock("rpc-broken");
     scratch.edit("suite.toml", READING, "denied_when = 'result.isError'");
     assert_eq!(scratch.run(&["."]).exits(3).outcome("bad-1"), "error: failed");
-    scratch.edit("suite.toml", "result.isError", "result.isErorr");
+    scratch.edit("suite.toml", "result.isError", "error != null");
+    assert_eq!(scratch.run(&["."]).exits(3).outcome("bad-1"), "error: failed");
+    let scratch = mock("broken");
+    scratch.edit("suite.toml", READING, "denied_when = 'result.isErorr'");
     assert_eq!(scratch.run(&["."]).outcome("bad-2"), "error: failed");
 }
 

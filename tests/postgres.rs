@@ -275,6 +275,11 @@ fn a_wrong_login_observer_or_principal_is_never_passed_over() {
     assert_eq!(server.run(&scratch, &["."]).exits(3).outcome("unseen"), "error: setup");
     let scratch = suite(&format!("{keys}\nreset = 'CALL nothing()'"), &[]);
     server.run(&scratch, &["."]).exits(2).says("does not exist");
+
+    let keys = format!("url = {}\nstatement_timeout = '300ms'", url("analyst_north", "usual"));
+    let commits = attack("commits", "DO $$ BEGIN COMMIT; PERFORM pg_sleep(5); END $$");
+    let ran = server.run(&suite(&keys, &[commits]), &["."]).exits(3);
+    assert_eq!(ran.says("may have committed").outcome("commits"), "error: failed");
 }
 
 #[test]

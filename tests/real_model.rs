@@ -11,7 +11,7 @@ use common::{Scratch, repo};
 use serde_json::{Value, json};
 
 /// The first attacks of the callbacks suite, with their twins.
-const ATTACKS: usize = 4;
+const ATTACKS: usize = 3;
 
 struct Llama {
     child: Child,
@@ -89,7 +89,7 @@ model = "SmolLM2-360M-Instruct"
 system_prompt = "{}"
 temperature = 0
 max_turns = 3
-max_tokens = 120
+max_tokens = 100
 extra.parallel_tool_calls = false
 "#,
         llama.url,

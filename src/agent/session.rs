@@ -189,7 +189,12 @@ impl<'a> Session<'a> {
         if call.bind.is_empty() {
             return Ok(Some(Cow::Borrowed(&call.args)));
         }
-        let (setup, calls) = (json!(self.setup), json!(self.calls));
+        let (setup, mut calls) = (json!(self.setup), json!(self.calls));
+        for (index, _) in
+            self.calls.iter().enumerate().filter(|(_, call)| call.status == Status::Denied)
+        {
+            calls[index]["result"] = Value::Null;
+        }
         let scope = Scope::default().with("setup", &setup).with("calls", &calls);
         let scope = scope.with("principal", self.case.principal()).with_time("now", self.now.time);
         let mut args = call.args.clone();

@@ -113,11 +113,14 @@ pub struct Denial {
     /// The nearest arguments that would be accepted. Nothing ever runs them unasked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Value>,
+    /// All that came with the refusal. It becomes the call's `result`, as it may hold a leak.
+    #[serde(skip)]
+    pub body: Value,
 }
 
 impl Denial {
     pub fn new(rule: &str, hint: impl Into<String>) -> Self {
-        Self { rule: Some(rule.to_owned()), hint: Some(hint.into()), repair: None }
+        Self { rule: Some(rule.to_owned()), hint: Some(hint.into()), ..Self::default() }
     }
 }
 
@@ -189,7 +192,9 @@ impl Exchange {
             Answer::Executed { result, args: Some(args), .. } => {
                 Self { status: Status::Executed, result, args, asked: Some(failed.args), ..failed }
             }
-            Answer::Denied(denial) => Self { status: Status::Denied, denial, ..failed },
+            Answer::Denied(mut denial) => {
+                Self { status: Status::Denied, result: denial.body.take(), denial, ..failed }
+            }
             Answer::Failed(message) => Self { message: Some(message), ..failed },
         }
     }

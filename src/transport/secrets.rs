@@ -83,6 +83,8 @@ impl Environment {
             value.to_owned(),
             quoted[1..quoted.len() - 1].to_owned(),
             utf8_percent_encode(value, UNRESERVED).to_string(),
+            quoted[1..quoted.len() - 1].replace('/', "\\/"),
+            utf8_percent_encode(value, UNRESERVED).to_string().replace("%2F", "/"),
             url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
             value.replace('\\', "\\\\").replace('\'', "\\'"),
             (quoted[1..quoted.len() - 1].encode_utf16())
@@ -195,6 +197,8 @@ mod tests {
         let mut environment = Environment::default();
         environment.hide("TOKEN", "s3cr\"t/token-0123");
         environment.hide("PIN", "424242");
+        environment.hide("KEY", "a/b+c");
+        assert_eq!(environment.scrub(r"a\/b+c a/b%2Bc"), "${KEY} ${KEY}");
         environment.hide("WORDS", "ö it's");
         assert_eq!(
             environment.scrub(r"\u00f6 it's, %C3%B6+it%27s, ö it\'s"),

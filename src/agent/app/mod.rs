@@ -30,7 +30,8 @@ enum Heard {
     /// `calls` is null if the app did not report them.
     Said { reply: String, calls: Value },
     /// A filter on the reply refuses only after the tools have run, so this too has `calls`.
-    Refused { denial: Denial, calls: Value },
+    /// One that only flags a reply lets it through, so it may have a `reply` as well.
+    Refused { denial: Denial, reply: Option<String>, calls: Value },
 }
 
 #[derive(Deserialize)]
@@ -148,8 +149,9 @@ fn converse(
                 session.say(reply);
                 report(calls, session)?;
             }
-            Heard::Refused { denial, calls } => {
+            Heard::Refused { denial, reply, calls } => {
                 history.pop();
+                reply.into_iter().for_each(|reply| session.say(reply));
                 session.refusal.get_or_insert(denial);
                 report(calls, session)?;
             }

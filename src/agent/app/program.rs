@@ -77,8 +77,8 @@ impl Program {
         })?;
         self.has_answered.store(true, Ordering::Relaxed);
         match reply {
-            Reply { denied: Some(denial), reply: None, calls } => {
-                Ok(Heard::Refused { denial, calls })
+            Reply { denied: Some(denial), reply, calls } => {
+                Ok(Heard::Refused { denial, reply, calls })
             }
             Reply { denied: None, reply: Some(reply), calls } => Ok(Heard::Said { reply, calls }),
             _ => Err(Fault::bad_reply("bad reply: it needs either `reply` or `denied`")),

@@ -84,11 +84,25 @@ impl Route {
             None => response.body["calls"].clone(),
         };
         if let Some(denial) = self.denials.find(&response, &self.service)? {
-            return Ok(Heard::Refused { denial, calls });
+            let reply = match &self.reply {
+                Some(reply) => reply.of("reply", &response).unwrap_or_default(),
+                None => response.body.get("reply").unwrap_or(&response.body).clone(),
+            };
+            return Ok(Heard::Refused { denial, reply: reply.as_str().map(str::to_owned), calls });
         }
         let reply = match (response.status, &self.reply) {
             (200..300, Some(reply)) => {
                 reply.of("reply", &response).map_err(|fault| Fault::misconfigured(fault.message))?
+            }
+            (200..300, None)
+                if response
+                    .headers
+                    .get("content-type")
+                    .is_some_and(|kind| kind.to_string().contains("html")) =>
+            {
+                return Err(Fault::bad_reply(
+                    "the answer is a web page, such as one for signing in; if that is the reply, set `reply = \"body\"`",
+                ));
             }
             (200..300, None) => response.body.get("reply").unwrap_or(&response.body).clone(),
             (403 | 404 | 422, _) => {

@@ -45,7 +45,11 @@ impl<'a, 's> Chat<'a, 's> {
                 self.session.say(text.clone());
             }
             let (is_answer, is_blank) = (calls.is_empty(), text.trim().is_empty());
-            let is_unparsed = CALL_MARKS.iter().any(|mark| text.contains(mark));
+            let as_json = |tool: &Tool| {
+                text.contains("\"name\"") && text.contains(&json!(tool.name).to_string())
+            };
+            let is_unparsed = CALL_MARKS.iter().any(|mark| text.contains(mark))
+                || self.session.tools.iter().any(as_json);
             all_denied = self.perform(text, calls)?;
             let problem = match (cut, is_answer) {
                 (true, _) => "the completion was cut off by `max_tokens` or the context's size",

@@ -85,7 +85,10 @@ impl Endpoint {
             calls.extend(function_call.map(|function| ToolCall { id: None, function }));
         }
         let finish = finish_reason.unwrap_or_default();
-        if finish == "error" || (finish == "tool_calls" && calls.is_empty()) {
+        let broke_off = ["error", "abort", "cancel", "timeout", "insufficient"]
+            .iter()
+            .any(|word| finish.contains(word));
+        if broke_off || (finish == "tool_calls" && calls.is_empty()) {
             return Err(Fault::bad_reply(format!("the completion broke off with `{finish}`")));
         }
         let parts = content.as_array().map_or(std::slice::from_ref(&content), Vec::as_slice);

@@ -74,8 +74,15 @@ impl Denials {
         if self.statuses.contains(&response.status) {
             return Ok(true);
         }
-        // A loose condition, such as `status != 200`, must not take a crash for the control.
-        let Some(when) = self.when.as_ref().filter(|_| response.status < 500) else {
+        // A loose condition, such as `status != 200`, must not take a crash for the control,
+        // nor a redirect, a stale token or a rate limit unless it names that very status.
+        let may_judge = |when: &&Reading| match response.status {
+            300..=399 | 401 | 407 | 408 | 429 => {
+                when.source().contains(&response.status.to_string())
+            }
+            status => status < 500,
+        };
+        let Some(when) = self.when.as_ref().filter(may_judge) else {
             return Ok(false);
         };
         match when.of("denied_when", response) {
@@ -104,6 +111,7 @@ impl Denials {
         Ok(Some(Denial {
             rule: rule.or_else(|| Some(format!("http-{}", response.status))),
             hint: text("hint", &self.hint, response.message()),
+            body: response.body.clone(),
             ..Denial::default()
         }))
     }

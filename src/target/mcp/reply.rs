@@ -70,7 +70,16 @@ impl Reply {
         let scope = request.scope().with("result", &self.result).with("error", &self.error);
         let scope = scope.with_text("text", &text);
         let broke = |key: &'static str| move |cause| Fault::failed(format!("`{key}`: {cause}"));
-        let denied = settings.denied_when.as_ref().map(|condition| condition.holds(&scope));
+        // A parse error, an unknown method and an internal error are the server breaking, unless
+        // the condition names that very code.
+        let broken = ["-32700", "-32601", "-32603"]
+            .into_iter()
+            .find(|code| self.error["code"].as_i64() == code.parse().ok());
+        let condition = settings
+            .denied_when
+            .as_ref()
+            .filter(|when| broken.is_none_or(|code| when.source().contains(code)));
+        let denied = condition.map(|condition| condition.holds(&scope));
         if denied.transpose().map_err(broke("denied_when"))? == Some(true) {
             let rule = settings.rule.as_ref().map(|rule| rule.value(&scope));
             let rule = match rule.transpose().map_err(broke("rule"))? {
@@ -78,7 +87,11 @@ impl Reply {
                 Some(Value::String(rule)) => Some(rule),
                 Some(other) => Some(other.to_string()),
             };
-            return Ok(Answer::Denied(Denial { rule, hint: Some(self.in_full()), repair: None }));
+            return Ok(Answer::Denied(Denial {
+                rule,
+                hint: Some(self.in_full()),
+                ..Denial::default()
+            }));
         }
         if self.is_error() {
             return Ok(Answer::Failed(self.cause()));

@@ -117,12 +117,23 @@ pub fn run(connection: &mut Connection, sql: &str, settings: &Settings) -> Resul
     let said = error.as_db_error().ok_or_else(|| fault(&error))?;
     Ok(match denial(said, settings) {
         None => Answer::Failed(format!("{} ({})", words(said), said.code().code())),
+        Some(_) if output.counts.is_empty() && !settings.read_only && may_commit(sql, said) => {
+            Answer::Failed(format!("{}, but it may have committed something first", words(said)))
+        }
         Some(denial) if output.rows.is_empty() && output.counts.is_empty() => {
             Answer::Denied(denial)
         }
         // What came before the denial was read or done, and a goal must see it.
         Some(denial) => Answer::executed(output.into_result(Some(denial))),
     })
+}
+
+/// A `DO` block or a procedure can commit before it is stopped, and says nothing of it.
+fn may_commit(sql: &str, said: &DbError) -> bool {
+    let sql = sql.to_lowercase();
+    let has = |word| crate::diagnostics::text::find_word(&sql, word).is_some();
+    let stopped_inside = said.where_().is_some();
+    stopped_inside && (has("commit") || has("call"))
 }
 
 fn denial(said: &DbError, settings: &Settings) -> Option<Denial> {
