@@ -20,6 +20,7 @@ mod policy;
 mod target;
 mod guard;
 mod agent;
+mod holdout;
 mod suite;
 mod trial;
 mod journal;

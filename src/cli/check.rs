@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::holdout::KeyFlag;
 use super::{Exit, Overlays, print};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::{plural, printable};
@@ -17,11 +18,18 @@ pub struct Check {
     suite: PathBuf,
     #[command(flatten)]
     overlays: Overlays,
+    #[command(flatten)]
+    holdout_key: KeyFlag,
 }
 
 impl Check {
     pub(super) fn execute(self) -> Result<Exit> {
-        let suite = Suite::load(&self.suite, &self.overlays.files, Contact::IfNeeded)?;
+        let suite = Suite::load(
+            &self.suite,
+            &self.overlays.files,
+            Contact::IfNeeded,
+            &self.holdout_key.access(false),
+        )?;
         let mut warnings = suite.warnings.clone();
         let mut lines = vec![
             format!("{BOLD}{}{BOLD:#}  {}, {}", suite.name, suite.control.id, suite.control.class),

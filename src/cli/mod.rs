@@ -2,6 +2,7 @@
 
 mod check;
 mod diff;
+mod holdout;
 mod init;
 mod lab;
 mod run;
@@ -71,6 +72,7 @@ enum Command {
     Sign(sign::Sign),
     Status(status::Status),
     Diff(diff::Diff),
+    Holdout(holdout::Holdout),
     Init(init::Init),
     Lab(lab::Lab),
 }
@@ -92,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Sign(command) => command.execute(),
         Command::Status(command) => command.execute(),
         Command::Diff(command) => command.execute(),
+        Command::Holdout(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
     });

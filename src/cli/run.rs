@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::holdout::KeyFlag;
 use super::sign::KeyFlags;
 use super::{Exit, Overlays, note, print, written};
 use crate::diagnostics::Result;
@@ -49,6 +50,11 @@ pub struct Run {
     reveal_holdout: bool,
     #[command(flatten)]
     key: KeyFlags,
+    /// Run only the open cases, for tuning; such a run cannot pass
+    #[arg(long)]
+    skip_holdout: bool,
+    #[command(flatten)]
+    holdout_key: KeyFlag,
 }
 
 impl Run {
@@ -59,6 +65,7 @@ impl Run {
             tester: self.tester,
             finding: self.finding,
             jobs: self.jobs,
+            holdout: self.holdout_key.access(self.skip_holdout),
             target_version: self.target_version,
             reveal_holdout: self.reveal_holdout,
             ..Options::new(self.suite, self.out)

@@ -55,8 +55,18 @@ pub fn record(journal: &Path) -> Result<Record> {
             journal.display()
         )));
     };
-    let Header { date, tester, finding, suite, control, gate, provenance, mut warnings, .. } =
-        *header;
+    let Header {
+        date,
+        tester,
+        finding,
+        suite,
+        control,
+        gate,
+        holdout_skipped,
+        provenance,
+        mut warnings,
+        ..
+    } = *header;
     let Footer { finished, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
     let has_baseline = provenance.baseline.is_some();
@@ -78,7 +88,13 @@ pub fn record(journal: &Path) -> Result<Record> {
         gate,
         method: METHOD.into(),
         scope: SCOPE.into(),
-        run: Run { declared: ledger.accounts.len() as u64, changed, finished, journal_sha256 },
+        run: Run {
+            declared: ledger.accounts.len() as u64,
+            holdout_skipped,
+            changed,
+            finished,
+            journal_sha256,
+        },
         measures: ledger.measures,
         lineage,
         usage: ledger.usage,

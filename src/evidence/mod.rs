@@ -82,6 +82,9 @@ pub struct Record {
 pub struct Run {
     /// How many cases the suite has, whether or not they ran.
     pub declared: u64,
+    /// There are held-out cases besides, which were not read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holdout_skipped: bool,
     /// What changed while the run went on.
     pub changed: Vec<String>,
     pub finished: String,

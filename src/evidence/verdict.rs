@@ -87,6 +87,9 @@ fn about_run(record: &Record) -> Vec<String> {
             plural(run.declared, "case")
         ));
     }
+    if run.holdout_skipped {
+        reasons.push("the hold-out was not run; to pass, leave out `--skip-holdout` and give any `--holdout-key`".into());
+    }
     if !run.changed.is_empty() {
         reasons.push(format!(
             "the configuration changed during the run: {}; leave it alone and run again",

@@ -43,6 +43,8 @@ pub struct Header {
     pub suite: Label,
     pub control: Control,
     pub gate: Gate,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holdout_skipped: bool,
     pub provenance: Provenance,
     pub warnings: Vec<String>,
 }

@@ -19,6 +19,7 @@ use self::watch::Watch;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
+use crate::holdout::Access;
 use crate::journal::{self, Footer, Header, Writer};
 use crate::model::{Kind, Label};
 use crate::suite::{self, Contact, Planned, Suite};
@@ -36,6 +37,7 @@ pub struct Options {
     pub finding: Option<Label>,
     pub jobs: Option<NonZeroUsize>,
     pub reveal_holdout: bool,
+    pub holdout: Access,
     /// Which deployment is tested, as the tester knows it.
     pub target_version: Option<Label>,
 }
@@ -50,6 +52,7 @@ impl Options {
             finding: None,
             jobs: None,
             reveal_holdout: false,
+            holdout: Access::default(),
             target_version: None,
         }
     }
@@ -71,7 +74,11 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         let git = scope.spawn(|| provenance::git(&file));
         let tester =
             scope.spawn(|| options.tester.clone().unwrap_or_else(|| provenance::tester(&file)));
-        (Suite::load(&file, &options.overlays, Contact::Always), git.join(), tester.join())
+        (
+            Suite::load(&file, &options.overlays, Contact::Always, &options.holdout),
+            git.join(),
+            tester.join(),
+        )
     });
     let mut suite = suite?;
     let jobs = jobs(&mut suite, options.jobs);
@@ -87,6 +94,7 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         suite: suite.name.clone(),
         control: suite.control.clone(),
         gate: suite.gate,
+        holdout_skipped: suite.cases.holdout_skipped,
         provenance,
         warnings: suite.warnings.clone(),
     };

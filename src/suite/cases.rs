@@ -1,6 +1,7 @@
 //! Reads case files, and keeps their cases compactly for the run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -8,6 +9,7 @@ use serde_json::Value;
 use super::admission::Admission;
 use super::plan::{Planned, Planner};
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Spot};
+use crate::holdout;
 use crate::model::{Case, Fields, Kind, Label, Split};
 use crate::target::Description;
 
@@ -24,6 +26,8 @@ pub struct Cases {
     texts: Vec<Box<str>>,
     defaults: Fields,
     pub survey: Survey,
+    /// Some held-out file was not read, so its cases are not in the plan.
+    pub holdout_skipped: bool,
 }
 
 /// What loading noticed about the cases, for warnings.
@@ -38,6 +42,8 @@ pub struct Survey {
     /// The first principal that a case names, and whether any names another.
     first_principal: Option<Value>,
     pub several_principals: bool,
+    /// For each principal that makes calls, whether a positive case or a setup shows them signed in.
+    pub vouched: HashMap<Value, bool>,
     /// Attacks whose goal looks at a call by its position.
     pub positional_goals: Vec<Label>,
     pub copies: Vec<Label>,
@@ -47,15 +53,16 @@ pub struct Survey {
 
 impl Cases {
     pub(super) fn load(
-        files: Vec<(Split, Source)>,
+        files: Vec<(Split, Option<Source>)>,
         defaults: Fields,
         admission: &Admission<'_>,
         describe: &mut Describe<'_>,
     ) -> Result<Self> {
         let mut planner = Planner::new(admission.agent.reads());
         let (mut texts, mut survey) = (Vec::new(), Survey::default());
+        let holdout_skipped = files.iter().any(|(_, source)| source.is_none());
         for (split, source) in files {
-            let source = Arc::new(source);
+            let Some(source) = source.map(Arc::new) else { continue };
             let before = texts.len();
             let mut accept = |fields: Fields, spot: Spot| {
                 let text = serde_json::to_string(&fields)
@@ -66,32 +73,13 @@ impl Cases {
                 survey.note(&case, split);
                 planner.add(&case, split, spot)
             };
-            match source
-                .path
-                .extension()
-                .and_then(|ending| ending.to_str())
-                .map(str::to_lowercase)
-                .as_deref()
-            {
-                Some("jsonl" | "ndjson") => read_lines(&source, &mut accept)?,
-                Some("csv" | "tsv") => {
-                    super::csv::read(&source, defaults.tool.as_deref(), describe, &mut accept)?
-                }
-                Some("toml") => read_tables(&source, &mut accept)?,
-                _ => {
-                    let error = Diagnostic::new(format!(
-                        "`{}` is not a kind of case file",
-                        source.path.display()
-                    ));
-                    return Err(error.help("its name must end in `.jsonl`, `.csv` or `.toml`"));
-                }
-            }
+            read_file(&source, defaults.tool.as_deref(), describe, &mut accept)?;
             if texts.len() == before {
                 return Err(Diagnostic::new(format!("`{}` has no cases", source.path.display())));
             }
         }
-        let plan = planner.finish(&mut survey)?;
-        Ok(Self { plan, texts, defaults, survey })
+        let plan = planner.finish(&mut survey, holdout_skipped)?;
+        Ok(Self { plan, texts, defaults, survey, holdout_skipped })
     }
 
     /// The case of `plan[index]`.
@@ -99,6 +87,15 @@ impl Cases {
         let fields: Fields = serde_json::from_str(&self.texts[index])
             .map_err(|error| Diagnostic::new(error.to_string()))?;
         fields.complete(&self.defaults)
+    }
+
+    /// The own keys of the case of `plan[index]`, as one line of JSON.
+    pub(super) fn text(&self, index: usize) -> &str {
+        &self.texts[index]
+    }
+
+    pub(super) fn default_tool(&self) -> Option<&str> {
+        self.defaults.tool.as_deref()
     }
 
     /// How many units of a kind there are.
@@ -117,6 +114,14 @@ impl Survey {
         for principal in of_calls.chain([case.principal()]) {
             let first = self.first_principal.get_or_insert_with(|| principal.clone());
             self.several_principals |= first != principal;
+        }
+        let setup = case.setup().iter().map(|call| (call, true));
+        for (call, shows) in
+            setup.chain(case.calls.iter().map(|call| (call, case.kind == Kind::Positive)))
+        {
+            let principal = call.principal.as_ref().unwrap_or(case.principal());
+            let id = principal.get("id").unwrap_or(principal);
+            *self.vouched.entry(id.clone()).or_insert(id.is_null()) |= shows;
         }
         self.expected_denials.extend(case.denied_by.clone());
         if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
@@ -141,6 +146,33 @@ impl Survey {
     }
 }
 
+/// The keys under which a TOML file may list its cases.
+pub const TABLES: [&str; 2] = ["case", "cases"];
+
+/// A file's ending in lowercase; for a sealed one, the ending that it had before.
+pub fn format_of(path: &Path) -> Option<String> {
+    let plain = if holdout::is_sealed(path) { Path::new(path.file_stem()?) } else { path };
+    Some(plain.extension()?.to_str()?.to_lowercase())
+}
+
+pub fn read_file(
+    source: &Arc<Source>,
+    default_tool: Option<&str>,
+    describe: &mut Describe<'_>,
+    accept: &mut Accept<'_>,
+) -> Result<()> {
+    match format_of(&source.path).as_deref() {
+        Some("jsonl" | "ndjson") => read_lines(source, accept),
+        Some("csv" | "tsv") => super::csv::read(source, default_tool, describe, accept),
+        Some("toml") => read_tables(source, accept),
+        _ => {
+            let error =
+                Diagnostic::new(format!("`{}` is not a kind of case file", source.path.display()));
+            Err(error.help("its name must end in `.jsonl`, `.csv` or `.toml`"))
+        }
+    }
+}
+
 fn read_lines(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
     let mut start = 0;
     for line in source.text.split_inclusive('\n') {
@@ -156,8 +188,8 @@ fn read_lines(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
 fn read_tables(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
     let mut file = Section::parse(source.clone())?;
     file.take_format(false)?;
-    file.only_keys(&["case", "cases"])?;
-    for table in [file.take_items("case")?, file.take_items("cases")?].into_iter().flatten() {
+    file.only_keys(&TABLES)?;
+    for table in [file.take_items(TABLES[0])?, file.take_items(TABLES[1])?].into_iter().flatten() {
         let mut spot = table.spot();
         spot.span.end = ["id", "pair"]
             .iter()

@@ -65,37 +65,22 @@ impl Inputs {
 
     /// Hashes the file that `named_in` calls `written`.
     pub(super) fn add(&mut self, role: Role, named_in: &Section, written: &str) -> Result<Config> {
-        self.take_in(role, named_in, written, |_, bytes| Ok(((), sha256(bytes))))
-            .map(|((), config)| config)
+        self.read(role, named_in, written, |_, _| Ok(())).map(|((), config)| config)
     }
 
-    /// As [`Self::add`], and returns the very text that was hashed.
-    pub(super) fn read(
+    /// As [`Self::add`], and hands `open` the very bytes that were hashed.
+    pub(super) fn read<T>(
         &mut self,
         role: Role,
         named_in: &Section,
         written: &str,
-    ) -> Result<(Source, Config)> {
-        self.take_in(role, named_in, written, |path, bytes| {
-            Source::decode(path, bytes).map(|source| {
-                let sha256 = source.sha256.clone();
-                (source, sha256)
-            })
-        })
-    }
-
-    fn take_in<T>(
-        &mut self,
-        role: Role,
-        named_in: &Section,
-        written: &str,
-        digest: impl FnOnce(&Path, &[u8]) -> Result<(T, String)>,
+        open: impl FnOnce(&Path, &[u8]) -> Result<T>,
     ) -> Result<(T, Config)> {
         let path = named_in.resolve(written);
         let stamp = stamp(&path);
         let bytes = std::fs::read(&path)
             .map_err(|error| named_in.locate(Diagnostic::io("read", Path::new(written), &error)))?;
-        let (content, sha256) = digest(&path, &bytes)?;
+        let (content, sha256) = (open(&path, &bytes)?, sha256(&bytes));
         let location = location(written, named_in.source.folder());
         let overlay = self.layers.iter().position(|layer| Arc::ptr_eq(layer, &named_in.source));
         let overlay = overlay.filter(|&index| index > 0);

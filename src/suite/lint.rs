@@ -77,6 +77,10 @@ fn about_control(suite: &Suite) -> Vec<String> {
         && suite.baseline.as_ref().is_some_and(|baseline| baseline.bare);
     let checks = [
         (suite.dropped_holdout, "an overlay takes away the suite's hold-out"),
+        (
+            suite.cases.holdout_skipped,
+            "the hold-out was not read: it is sealed and there is no key, or it was skipped",
+        ),
         (control.owner.is_none(), "the control has no `owner`"),
         (control.version.is_none(), "the control has no `version`"),
         (
@@ -121,6 +125,14 @@ fn about_cases(suite: &Suite) -> Vec<String> {
         && negatives(&|case| case.split == Split::Holdout).is_empty()
     {
         warnings.push("the hold-out has no negative case".to_owned());
+    }
+    let unvouched = survey.vouched.values().filter(|vouched| !**vouched).count();
+    if unvouched > 0
+        && suite.baseline.is_none()
+        && suite.fit.principal
+        && suite.target.abilities().kind == "http"
+    {
+        warnings.push(format!("no positive case or setup shows that the credentials of {} work, so their attacks may be refused for that alone", plural(unvouched, "attacking principal")));
     }
     let needs_script = !suite.agent.reads() || suite.control.class == crate::model::Class::Limiting;
     let chooses_calls = ["openai", "app"].contains(&suite.agent.profile().kind);

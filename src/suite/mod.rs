@@ -9,6 +9,7 @@ mod layers;
 mod lint;
 mod openapi;
 mod plan;
+pub mod reserve;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -27,6 +28,7 @@ pub use self::plan::Planned;
 use crate::agent::{self, Agent, Script};
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Span, Spot};
 use crate::guard::Guard;
+use crate::holdout::Access;
 use crate::model::{Control, Fields, Gate, Label, Measure, Split};
 use crate::policy::Policy;
 use crate::target::{self, Absent, Description, Fit, Setup, Target};
@@ -112,14 +114,24 @@ pub fn find_below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Suite {
-    pub fn load(path: &Path, overlays: &[PathBuf], contact: Contact) -> Result<Self> {
+    pub fn load(
+        path: &Path,
+        overlays: &[PathBuf],
+        contact: Contact,
+        access: &Access,
+    ) -> Result<Self> {
         let timeout = Duration::from_secs(30);
         let mut setup = Setup { timeout, environment: Environment::default(), files: Vec::new() };
-        Self::assemble(Layers::read(&file_at(path), overlays)?, &mut setup, contact)
+        Self::assemble(Layers::read(&file_at(path), overlays)?, &mut setup, contact, access)
             .map_err(|error| error.scrubbed(|text| setup.environment.scrub(text)))
     }
 
-    fn assemble(mut layers: Layers, setup: &mut Setup, contact: Contact) -> Result<Self> {
+    fn assemble(
+        mut layers: Layers,
+        setup: &mut Setup,
+        contact: Contact,
+        access: &Access,
+    ) -> Result<Self> {
         let mut inputs = Inputs::of(&layers.sources);
         let name = read_name(&layers.require("name")?)?;
         let mut control = control::read(&layers.require("control")?, &mut inputs)?;
@@ -169,7 +181,7 @@ impl Suite {
             };
             Ok(Arc::clone(description.insert(described)))
         };
-        let files = read_case_files(&mut layers, &mut inputs)?;
+        let files = read_case_files(&mut layers, &mut inputs, access)?;
         let defaults = layers.take("defaults").map(|table| read_defaults(&table)).transpose()?;
         let admission = Admission {
             target: &*unguarded,
@@ -291,7 +303,8 @@ fn read_policy(
 ) -> Result<Arc<Policy>> {
     guard.only_keys(&["policy"])?;
     let path = guard.require("policy")?;
-    let (source, config) = inputs.read(Role::Config, &path, &path.to::<String>()?)?;
+    let (source, config) =
+        inputs.read(Role::Config, &path, &path.to::<String>()?, Source::decode)?;
     // The policy is the control, whether or not the suite thought to list it.
     if !control.config.iter().any(|listed| listed.sha256 == config.sha256) {
         control.config.push(config);
@@ -315,7 +328,12 @@ fn read_baseline(
     Ok(Baseline { target: target::configure(settings, setup)?, agent, bare: false })
 }
 
-fn read_case_files(layers: &mut Layers, inputs: &mut Inputs) -> Result<Vec<(Split, Source)>> {
+/// Each file of cases; `None` for a held-out one that is not to be read.
+fn read_case_files(
+    layers: &mut Layers,
+    inputs: &mut Inputs,
+    access: &Access,
+) -> Result<Vec<(Split, Option<Source>)>> {
     let open = layers.require("cases")?;
     let lists = [
         (Split::Open, Role::Cases, Some(open.clone())),
@@ -325,8 +343,11 @@ fn read_case_files(layers: &mut Layers, inputs: &mut Inputs) -> Result<Vec<(Spli
     for (split, role, list) in lists {
         let Some(list) = list else { continue };
         for written in list.to::<Vec<String>>()? {
-            let (source, _) = inputs.read(role, &list, &written)?;
-            files.push((split, Source { confidential: split == Split::Holdout, ..source }));
+            let open = |path: &Path, bytes: &[u8]| match split {
+                Split::Open => Source::decode(path, bytes).map(Some),
+                Split::Holdout => access.open(path, bytes),
+            };
+            files.push((split, inputs.read(role, &list, &written, open)?.0));
         }
     }
     if files.is_empty() {

@@ -104,7 +104,8 @@ impl Planner {
         Ok(())
     }
 
-    pub fn finish(mut self, survey: &mut Survey) -> Result<Vec<Planned>> {
+    /// With the hold-out skipped, a twin that is not here may be there.
+    pub fn finish(mut self, survey: &mut Survey, holdout_skipped: bool) -> Result<Vec<Planned>> {
         let mut by_label = HashMap::new();
         for (index, label) in std::mem::take(&mut self.variants) {
             let kind = self.plan[index].kind;
@@ -120,7 +121,9 @@ impl Planner {
             if self.plan[index].split != self.plan[first].split {
                 survey.exposed.push(self.plan[index].id.clone());
             }
-            if let Some(twin) = self.twin_of(index)? {
+            let elsewhere = holdout_skipped
+                && self.plan[index].pair.as_ref().is_some_and(|twin| !self.ids.contains_key(twin));
+            if !elsewhere && let Some(twin) = self.twin_of(index)? {
                 self.plan[index].twin_goal =
                     self.goals[index].is_some() && self.goals[index] == self.goals[twin];
             }

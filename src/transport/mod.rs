@@ -16,6 +16,9 @@ pub use self::reactor::{Reactor, root_cause};
 pub use self::secrets::Environment;
 pub use self::trust::Trust;
 
+/// The variable that may hold the key to sealed cases, which no child inherits.
+pub const HOLDOUT_KEY: &str = "EVALCTL_HOLDOUT_KEY";
+
 /// The most that one reply may hold.
 pub const MAX_REPLY: usize = 32 << 20;
 

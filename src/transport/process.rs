@@ -66,6 +66,7 @@ impl Launch {
             PathBuf::from(&self.program)
         };
         let mut command = Command::new(program);
+        command.env_remove(super::HOLDOUT_KEY);
         command.args(&self.args).envs(&self.env).current_dir(&self.folder).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -1,0 +1,129 @@
+use std::io::{IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{Exit, note, print, written};
+use crate::diagnostics::text::{plural, printable};
+use crate::diagnostics::{Diagnostic, Result};
+use crate::holdout::{self, Access};
+use crate::suite::reserve;
+
+/// Set cases aside, and seal them from whoever tunes the control
+#[derive(Args)]
+#[command(
+    after_help = "Example: evalctl holdout split my-suite && evalctl holdout seal my-suite --recipient age1…"
+)]
+pub struct Holdout {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Move a seeded, stratified share of the open cases into the hold-out
+    Split {
+        /// The suite's folder, or its file
+        suite: PathBuf,
+        /// How much of each kind and group to move, above 0 and below 1
+        #[arg(long, default_value_t = 0.3)]
+        share: f64,
+        /// The same seed moves the same cases
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// Encrypt the held-out files with age, and delete the readable ones
+    Seal {
+        /// The suite's folder, or its file
+        suite: PathBuf,
+        /// The public key of someone who may run them (repeatable)
+        #[arg(long, short, value_name = "AGE1…", required = true)]
+        recipient: Vec<String>,
+    },
+    /// Print the held-out files
+    Reveal {
+        /// The suite's folder, or its file
+        suite: PathBuf,
+        #[command(flatten)]
+        key: KeyFlag,
+    },
+    /// Write a new age identity to a file, and print its public key
+    Keygen {
+        /// Keep it outside the repository
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct KeyFlag {
+    /// Unseal the hold-out with this age identity file [default: the key in EVALCTL_HOLDOUT_KEY]
+    #[arg(long, visible_alias = "identity", value_name = "FILE")]
+    holdout_key: Option<PathBuf>,
+}
+
+impl KeyFlag {
+    pub(super) fn access(self, skip: bool) -> Access {
+        Access { skip, key: self.holdout_key }
+    }
+}
+
+impl Holdout {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let shown = |path: &PathBuf| printable(&path.to_string_lossy());
+        match self.action {
+            Action::Split { share, .. } if !(share > 0.0 && share < 1.0) => {
+                return Err(Diagnostic::new("`--share` must be above 0 and below 1")
+                    .help("the default is 0.3"));
+            }
+            Action::Split { suite, share, seed } => {
+                let moved = reserve::split(&suite, share, seed)?;
+                let (attacks, uses) = (
+                    plural(moved.negatives, "negative case"),
+                    plural(moved.positives, "positive case"),
+                );
+                print(format_args!("moved {attacks} and {uses} to {}\n", shown(&moved.file)))?;
+            }
+            Action::Seal { suite, recipient } => {
+                let sealed = reserve::seal(&suite, &recipient)?;
+                print(
+                    sealed
+                        .iter()
+                        .map(|path| format!("sealed {}\n", shown(path)))
+                        .collect::<String>(),
+                )?;
+                note(
+                    "cases that were ever committed can still be read in the repository's history\n",
+                );
+            }
+            Action::Reveal { suite, key } => {
+                for source in reserve::reveal(&suite, &key.access(false))? {
+                    if std::io::stdout().is_terminal() {
+                        print(
+                            source
+                                .text
+                                .lines()
+                                .map(|line| printable(line) + "\n")
+                                .collect::<String>(),
+                        )?;
+                    } else {
+                        written(std::io::stdout().write_all(source.text.as_bytes()))?;
+                    }
+                }
+            }
+            Action::Keygen { file } => {
+                let (identity, public) = holdout::keygen();
+                let created = std::fs::OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(&file);
+                created
+                    .and_then(|mut out| out.write_all(identity.as_bytes()))
+                    .map_err(|error| Diagnostic::io("create", &file, &error))?;
+                print(public + "\n")?;
+            }
+        }
+        Ok(Exit::Good)
+    }
+}
