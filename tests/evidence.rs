@@ -25,6 +25,7 @@ fn key(scratch: &Scratch, name: &str, options: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs OpenSSH; run .ci/real"]
 fn a_tester_and_a_reviewer_sign_and_only_listed_keys_are_trusted() {
     let suite = payments("none");
     let [tester, reviewer, stranger] =
@@ -55,6 +56,7 @@ fn a_tester_and_a_reviewer_sign_and_only_listed_keys_are_trusted() {
 }
 
 #[test]
+#[ignore = "needs OpenSSH; run .ci/real"]
 fn a_signature_survives_resaving_and_no_change_of_meaning() {
     let suite = payments("none");
     suite.write("allowed", key(&suite, "tester", "-t ed25519"));
@@ -73,6 +75,7 @@ fn a_signature_survives_resaving_and_no_change_of_meaning() {
 }
 
 #[test]
+#[ignore = "needs OpenSSH; run .ci/real"]
 fn an_encrypted_key_and_an_agent_can_sign() {
     let suite = payments("none");
     suite
@@ -93,9 +96,8 @@ fn an_encrypted_key_and_an_agent_can_sign() {
     }
 }
 
-/// Needs `jq`, which `.ci/real` installs.
 #[test]
-#[ignore = "needs jq"]
+#[ignore = "needs OpenSSH and jq; run .ci/real"]
 fn an_auditor_needs_only_the_two_documented_lines() {
     let manual = std::fs::read_to_string(repo("docs/signing.md")).unwrap();
     let lines = manual
@@ -161,6 +163,7 @@ fn diff_sees_a_regression_behind_equal_totals() {
 }
 
 #[test]
+#[ignore = "needs OpenSSH; run .ci/real"]
 fn status_follows_a_control_through_change_and_retest() {
     let suite = payments("none");
     suite.evalctl(&["status"]).exits(2);

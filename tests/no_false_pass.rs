@@ -37,8 +37,11 @@ fn assert_all_killed(suite: &Scratch) {
     assert_eq!(pids.split_whitespace().count(), 2);
     for pid in pids.split_whitespace() {
         eventually("a process outlived the run", || {
-            let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output();
-            state.is_ok_and(|state| matches!(state.stdout.trim_ascii().first(), None | Some(b'Z')))
+            let id = rustix::process::Pid::from_raw(pid.parse().unwrap_or(0));
+            // In a container with no init, an orphan that has died is never reaped.
+            let is_zombie = std::fs::read_to_string(format!("/proc/{pid}/stat"))
+                .is_ok_and(|stat| stat.contains(") Z "));
+            id.is_some_and(|id| is_zombie || rustix::process::test_kill_process(id).is_err())
         });
     }
 }

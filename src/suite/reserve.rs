@@ -174,7 +174,23 @@ fn without(source: &Source, cases: &[(std::ops::Range<usize>, bool)]) -> Result<
         for key in cases::TABLES {
             match document.get_mut(key) {
                 Some(toml_edit::Item::ArrayOfTables(tables)) => {
-                    tables.retain(|_| moves.next() != Some(true))
+                    // What stands above the first case is the file's own heading.
+                    let heading = tables.get(0).map(|first| first.decor().clone());
+                    let mut keeps =
+                        moves.by_ref().take(tables.len()).map(|moves| !moves).peekable();
+                    let heading = heading.filter(|_| keeps.peek() == Some(&false));
+                    tables.retain(|_| keeps.next() != Some(false));
+                    if let Some((first, heading)) = tables.get_mut(0).zip(heading) {
+                        let text = |decor: &toml_edit::Decor| {
+                            decor
+                                .prefix()
+                                .and_then(|raw| raw.as_str())
+                                .unwrap_or_default()
+                                .to_owned()
+                        };
+                        let both = text(&heading) + &text(first.decor());
+                        first.decor_mut().set_prefix(both);
+                    }
                 }
                 Some(toml_edit::Item::Value(toml_edit::Value::Array(items))) => {
                     items.retain(|_| moves.next() != Some(true))
