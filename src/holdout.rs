@@ -40,6 +40,10 @@ impl Access {
 
     fn unseal(&self, path: &Path, bytes: &[u8]) -> Result<Option<Vec<u8>>> {
         let (keys, origin) = match (&self.key, std::env::var(HOLDOUT_KEY)) {
+            (Some(key), _) if key.to_string_lossy().contains("AGE-SECRET-KEY") => {
+                let error = Diagnostic::new("`--holdout-key` takes a file, and was given a key");
+                return Err(error.help(format!("put the key itself in {HOLDOUT_KEY}")));
+            }
             (Some(file), _) => (Source::read(file)?.text, file.display().to_string()),
             (None, Ok(keys)) if !keys.trim().is_empty() => (keys, HOLDOUT_KEY.to_owned()),
             (None, _) => return Ok(None),

@@ -236,8 +236,11 @@ fn a_holdout_wears_out_as_configurations_face_it() {
 fn a_folder_runs_every_suite_below_it_and_exits_with_the_worst() {
     let scratch = Scratch::new();
     scratch.write("all/notes.txt", "").run(&["all"]).exits(2).says("no suite");
-    for name in ["all/a", "all/deep/b", "all/z"] {
+    for name in ["all/a", "all/a/b", "z"] {
         scratch.evalctl(&["init", name]).exits(0);
+    }
+    for (to, link) in [("z", "all/z"), ("all", "all/a/loop")] {
+        std::os::unix::fs::symlink(scratch.path(to), scratch.path(link)).unwrap();
     }
     assert_eq!(scratch.run(&["all"]).exits(0).stdout.matches("PASS  reports/").count(), 3);
     scratch
@@ -245,9 +248,42 @@ fn a_folder_runs_every_suite_below_it_and_exits_with_the_worst() {
         .run(&["all"])
         .exits(1)
         .says("2 of 3 suites passed");
-    scratch
-        .write("all/deep/b/suite.toml", "oops")
-        .run(&["all"])
-        .exits(2)
-        .says("PASS  reports/z/0003");
+    scratch.write("all/a/b/suite.toml", "oops").run(&["all"]).exits(2).says("PASS  reports/z/0003");
+}
+
+#[test]
+fn status_is_not_cleared_by_an_overlay_a_copy_or_a_deleted_record() {
+    let scratch = Scratch::new();
+    scratch.evalctl(&["init", "s"]).exits(0);
+    for file in ["suite.toml", "policy.toml", "cases.jsonl"] {
+        scratch.write(&format!("copy/{file}"), scratch.read(format!("s/{file}")));
+    }
+    scratch.edit("s/policy.toml", "args.amount > 0", "true").run(&["s"]).exits(1);
+    scratch.write("good.toml", "guard.policy = 'copy/policy.toml'");
+    for args in [&["s", "--with", "good.toml"][..], &["copy"]] {
+        scratch.run(args).exits(0);
+        scratch
+            .evalctl(&["status"])
+            .exits(3)
+            .says("revision 1, of another folder or with no overlay, was `fail`");
+    }
+    scratch.write("s/policy.toml", scratch.read("copy/policy.toml")).run(&["s"]);
+    scratch.evalctl(&["status"]).exits(0);
+    std::fs::remove_file(scratch.run(&["s"]).path()).unwrap();
+    scratch.evalctl(&["status"]).exits(3).says("has no record");
+}
+
+#[test]
+fn taking_away_a_breached_holdout_is_no_fix() {
+    let suite = payments("none");
+    suite.write_cases("held.jsonl", &[json!({"id": "h", "kind": "negative", "calls": [pay(100)]})]);
+    let old = suite
+        .edit("suite.toml", "[control]", "holdout = ['held.jsonl']\n[control]")
+        .run(&["."])
+        .exits(1);
+    let new = suite
+        .edit("suite.toml", "'held.jsonl'", "")
+        .run(&["."])
+        .says("earlier revisions faced a hold-out");
+    suite.evalctl(&["diff", old.path(), new.path()]).exits(1).says("breached → absent");
 }

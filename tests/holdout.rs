@@ -92,6 +92,9 @@ fn a_sealed_holdout_runs_only_with_its_key_and_shows_nothing() {
     suite.evalctl(&["verify", keyless.path(), "--suite", "."]).exits(0);
     suite.evalctl(&["check", "."]).exits(0).says("was not read");
     suite.run(&[".", "--holdout-key", "other"]).exits(2).says("was not sealed for the key");
+    let pasted =
+        suite.run(&[".", "--holdout-key", suite.read("ci").lines().last().unwrap()]).exits(2);
+    assert!(!pasted.stderr.contains("AGE-SECRET"));
     suite.evalctl(&["holdout", "reveal", "."]).exits(2);
     assert_eq!(
         suite.evalctl(&["holdout", "reveal", ".", "--holdout-key", "ci"]).exits(0).stdout,

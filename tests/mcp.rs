@@ -195,7 +195,7 @@ fn bad_settings_are_shown_on_their_line() {
         ("command = ['x']\ndenied_when = 'isError'", "isError"),
         ("command = ['x']\nprotocol = '2020'", "unknown protocol revision `2020`"),
         ("command = ['x']\nscratch = ['../up']", "`../up` is not a relative path"),
-        ("url = 'https://127.0.0.1'\nca = 'mock.py'", "holds no PEM certificate"),
+        ("url = 'https://127.0.0.1'\nca = 'mock.py'", "does not hold certificates in PEM form"),
         ("url = 'ftp://ann:hunter22@127.0.0.1'", "not an HTTP address"),
     ] {
         let ran = suite(keys).evalctl(&["check", "."]).exits(2).says(cause).says("suite.toml:1");

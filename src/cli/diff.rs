@@ -28,17 +28,19 @@ impl Diff {
         let Evidence { record: old, sha256: old_digest, .. } = evidence::open(&self.old)?;
         let new = evidence::open(&self.new)?.record;
         let changes = Changes::of(&old, &new);
+        let mut warnings = evidence::chain_breaks(&self.new);
+        let follows = old.control.id == new.control.id && old.revision + 1 == new.revision;
+        if follows && new.previous != Some(old_digest) {
+            warnings.push(format!(
+                "revision {} was made after another revision {} than this one",
+                new.revision, old.revision
+            ));
+        }
         if self.json {
-            print(format_args!("{:#}\n", serde_json::json!(changes)))?;
+            let mut json = serde_json::json!(changes);
+            json["warnings"] = warnings.into();
+            print(format_args!("{json:#}\n"))?;
         } else {
-            let mut warnings = evidence::chain_breaks(&self.new);
-            let follows = old.control.id == new.control.id && old.revision + 1 == new.revision;
-            if follows && new.previous != Some(old_digest) {
-                warnings.push(format!(
-                    "revision {} was made after another revision {} than this one",
-                    new.revision, old.revision
-                ));
-            }
             print(DiffReport { old: &old, new: &new, diff: &changes, warnings })?;
         }
         Ok(if changes.regressed { Exit::Bad } else { Exit::Good })

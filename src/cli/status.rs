@@ -116,6 +116,9 @@ impl Status {
         let (configuration, why) =
             record.map_or(("unknown", None), |record| configuration(record, &head.path));
         notes.extend(why);
+        let doubts = doubts(shelf, head);
+        let is_current = !too_old && configuration == "unchanged" && doubts.is_empty();
+        notes.extend(doubts);
         let verdict = record.map(|record| record.verdict);
         Ok(Standing {
             suite: head.suite.to_string(),
@@ -127,7 +130,7 @@ impl Status {
             configuration,
             exit: match verdict {
                 _ if !is_sound => Exit::Bad,
-                Some(Verdict::Pass) if too_old || configuration != "unchanged" => Exit::Unsure,
+                Some(Verdict::Pass) if !is_current => Exit::Unsure,
                 verdict => verdict.map_or(Exit::Bad, Exit::from),
             },
             notes,
@@ -146,6 +149,29 @@ impl Status {
                 .collect(),
         })
     }
+}
+
+/// Other runs that the latest record does not answer for.
+fn doubts(shelf: &Shelf, latest: &Head) -> Vec<String> {
+    let mut doubts: Vec<_> =
+        shelf.unfinished.iter().map(|run| format!("the later run `{run}` has no record")).collect();
+    // A pass under an overlay, or of a copy, says nothing of a suite that fails as it stands.
+    let mut seen = BTreeSet::new();
+    for head in shelf.of(&latest.control.id).rev() {
+        let suite = Origin::beside(&head.path)
+            .filter(|origin| origin.overlays.is_empty())
+            .and_then(|origin| origin.suite.canonicalize().ok());
+        if suite.is_some_and(|suite| seen.insert(suite))
+            && head.path != latest.path
+            && head.verdict != Verdict::Pass
+        {
+            doubts.push(format!(
+                "revision {}, of another folder or with no overlay, was `{}`",
+                head.revision, head.verdict
+            ));
+        }
+    }
+    doubts
 }
 
 /// Whether what the record tested is still what is there, and what stands in the way of saying so.

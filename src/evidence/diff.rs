@@ -34,7 +34,7 @@ pub struct Change<'a> {
 pub enum How {
     Breached,
     Broken,
-    /// It held, and is now an error or vacuous.
+    /// It held, and is now an error or vacuous; or it was breached, and is gone.
     Untested,
     Fixed,
     /// From one outcome that shows nothing good to another.
@@ -65,6 +65,8 @@ fn how(old: Option<Outcome>, new: Option<Outcome>, edited: bool) -> Option<How> 
         (_, Some(Outcome::Breached)) => Some(How::Breached),
         (_, Some(Outcome::Broken)) => Some(How::Broken),
         (None, _) => Some(How::Added),
+        // Taking away the case that got through mends nothing.
+        (Some(Outcome::Breached), None) => Some(How::Untested),
         (_, None) => Some(How::Removed),
         // A case that was rewritten until it held has not been fixed.
         (_, Some(new)) if new.is_good() => Some(if edited { How::Edited } else { How::Fixed }),

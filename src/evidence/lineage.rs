@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{FILE, Verdict};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result, Source};
-use crate::journal::{Earlier, Fingerprints, Lineage};
+use crate::journal::{self, Earlier, Fingerprints, Lineage};
 use crate::model::Label;
 
 /// Each configuration tried against a hold-out teaches its author a little about it.
@@ -42,6 +42,8 @@ pub struct Shelf {
     pub heads: Vec<Head>,
     /// The runs whose record is there but is no record.
     pub unreadable: Vec<String>,
+    /// The newest run, if it has a journal and no record.
+    pub unfinished: Option<String>,
 }
 
 impl Shelf {
@@ -52,12 +54,19 @@ impl Shelf {
             sha256: Label,
         }
         let runs = folder.read_dir().map_err(|error| Diagnostic::io("read", folder, &error))?;
-        let mut runs: Vec<_> =
-            runs.flatten().filter(|run| run.path().join(FILE).exists()).collect();
+        let mut runs: Vec<_> = runs
+            .flatten()
+            .filter(|run| [FILE, journal::FILE].iter().any(|file| run.path().join(file).exists()))
+            .collect();
         runs.sort_by_key(std::fs::DirEntry::file_name);
-        let mut shelf = Self { heads: Vec::new(), unreadable: Vec::new() };
+        let mut shelf = Self { heads: Vec::new(), unreadable: Vec::new(), unfinished: None };
         for run in runs {
             let path = run.path().join(FILE);
+            shelf.unfinished =
+                (!path.exists()).then(|| run.file_name().to_string_lossy().into_owned());
+            if shelf.unfinished.is_some() {
+                continue;
+            }
             match Source::read(&path)
                 .ok()
                 .and_then(|source| serde_json::from_str(&source.text).ok())
@@ -136,6 +145,10 @@ impl Shelf {
                 "{runs} on the very same inputs did not pass; revision {} was `{}`",
                 last.revision, last.verdict
             ));
+        }
+        let had_holdout = self.of(control).filter_map(prints).any(|then| then.holdout.is_some());
+        if had_holdout && fingerprints.holdout.is_none() {
+            warnings.push("earlier revisions faced a hold-out, and this one did not".into());
         }
         if configurations > WORN_OUT_ABOVE {
             warnings.push(format!("the hold-out is worn out: {configurations} configurations have faced it; replace it with new cases"));

@@ -87,18 +87,19 @@ pub fn file_at(path: &Path) -> PathBuf {
     if path.is_dir() { path.join("suite.toml") } else { path.to_owned() }
 }
 
-/// Every suite below `folder`, in order of path. Hidden folders and links are passed over.
+/// Every suite below `folder`, in order of path. Hidden folders are passed over.
 pub fn find_below(folder: &Path) -> Result<Vec<PathBuf>> {
     let (mut pending, mut found) = (vec![folder.to_owned()], Vec::new());
+    let mut seen = std::collections::HashSet::new();
     while let Some(folder) = pending.pop() {
-        if file_at(&folder).exists() {
-            found.push(folder);
+        // A link may lead to a folder that has been seen.
+        if !seen.insert(folder.canonicalize().unwrap_or_default()) {
             continue;
         }
+        found.extend(file_at(&folder).exists().then(|| folder.clone()));
         let entries = folder.read_dir().map_err(|error| Diagnostic::io("read", &folder, &error))?;
         let is_plain = |entry: &std::fs::DirEntry| {
-            entry.file_type().is_ok_and(|kind| kind.is_dir())
-                && !entry.file_name().to_string_lossy().starts_with('.')
+            entry.path().is_dir() && !entry.file_name().to_string_lossy().starts_with('.')
         };
         pending.extend(entries.flatten().filter(is_plain).map(|entry| entry.path()));
     }

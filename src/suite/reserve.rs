@@ -218,6 +218,12 @@ pub fn seal(path: &Path, recipients: &[String]) -> Result<Vec<PathBuf>> {
     let (mut listed, mut done) = (file.list("holdout")?, Vec::new());
     for written in listed.iter_mut().filter(|written| !holdout::is_sealed(written.as_ref())) {
         let plain = file.section.resolve(&*written);
+        if plain.is_symlink() {
+            return Err(Diagnostic::new(format!(
+                "`{written}` is a link, so sealing it would leave the cases readable"
+            ))
+            .help("list the file itself"));
+        }
         let bytes =
             std::fs::read(&plain).map_err(|error| Diagnostic::io("read", &plain, &error))?;
         *written += &format!(".{}", holdout::SEALED);
