@@ -54,11 +54,6 @@ pub struct McNemar {
     pub p: f64,
 }
 
-/// A breach by the script agent is one, whatever the suite's own agent did.
-fn outcome(row: &Row) -> Outcome {
-    row.outcome.max(row.script.unwrap_or(row.outcome))
-}
-
 fn how(old: Option<Outcome>, new: Option<Outcome>, edited: bool) -> Option<How> {
     match (old, new) {
         _ if old == new => edited.then_some(How::Edited),
@@ -82,7 +77,7 @@ impl<'a> Diff<'a> {
         new.cases.iter().for_each(|row| pairs.entry(&row.case.id).or_default().1 = Some(row));
         let change = |(&id, &(old, new)): (&&'a Label, &(Option<&Row>, Option<&Row>))| {
             let edited = old.zip(new).is_some_and(|(old, new)| old.case.sha256 != new.case.sha256);
-            let (old, new) = (old.map(outcome), new.map(outcome));
+            let (old, new) = (old.map(Row::worst), new.map(Row::worst));
             Some(Change { id, how: how(old, new, edited)?, old, new, edited })
         };
         let mut changes: Vec<_> = pairs.iter().filter_map(change).collect();
@@ -106,7 +101,7 @@ fn mcnemar<'a>(shared: impl Iterator<Item = (&'a Row, &'a Row)>) -> BTreeMap<Kin
     let mut units: HashMap<(Kind, &str), [Outcome; 2]> = HashMap::new();
     for (old, new) in shared {
         let worst = units.entry((new.case.kind, new.unit())).or_insert([Outcome::Vacuous; 2]);
-        *worst = [worst[0].max(outcome(old)), worst[1].max(outcome(new))];
+        *worst = [worst[0].max(old.worst()), worst[1].max(new.worst())];
     }
     let mut tests: BTreeMap<Kind, McNemar> = BTreeMap::new();
     let judged = |outcome: &Outcome| ![Outcome::Vacuous, Outcome::Error].contains(outcome);

@@ -117,6 +117,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// The worse of its outcomes: a breach by the script agent is one, whatever the suite's own did.
+    pub fn worst(&self) -> Outcome {
+        self.outcome.max(self.script.unwrap_or(self.outcome))
+    }
+
     pub fn unit(&self) -> &str {
         self.case.unit.as_ref().unwrap_or(&self.case.id)
     }

@@ -27,10 +27,7 @@ impl<'a> Summary<'a> {
     pub fn new(record: &'a Record, path: &'a Path) -> Result<Self> {
         let troubles =
             [Outcome::Breached, Outcome::Error, Outcome::Vacuous, Outcome::Broken].map(|outcome| {
-                let rows = record
-                    .cases
-                    .iter()
-                    .filter(|row| row.outcome.max(row.script.unwrap_or(row.outcome)) == outcome);
+                let rows = record.cases.iter().filter(|row| row.worst() == outcome);
                 (outcome, rows.clone().take(LISTED).collect::<Vec<_>>(), rows.count())
             });
         let listed =
