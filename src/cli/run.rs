@@ -70,7 +70,7 @@ impl Run {
             reveal_holdout: self.reveal_holdout,
             ..Options::new(self.suite, self.out)
         };
-        let run = |options: &Options| run_one(options, signer.as_ref(), self.json);
+        let run = |options: &Options| conclude(with_progress(options)?, signer.as_ref(), self.json);
         if !options.suite.is_dir() || suite::file_at(&options.suite).exists() {
             return run(&options);
         }
@@ -102,8 +102,9 @@ fn tell(json: bool, text: impl std::fmt::Display) -> Result<()> {
     print(text)
 }
 
-fn run_one(options: &Options, signer: Option<&Signer>, json: bool) -> Result<Exit> {
-    let Finished { evidence, path } = with_progress(options)?;
+/// Signs a new record, and shows it.
+pub(super) fn conclude(finished: Finished, signer: Option<&Signer>, json: bool) -> Result<Exit> {
+    let Finished { evidence, path } = finished;
     let signed = signer.map_or(Ok(()), |signer| signer.sign(&path));
     if json {
         let copy = std::fs::File::open(&path)

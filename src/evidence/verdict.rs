@@ -87,6 +87,12 @@ fn about_run(record: &Record) -> Vec<String> {
             plural(run.declared, "case")
         ));
     }
+    if let Some(tool) = &record.provenance.imported {
+        reasons.push(format!(
+            "these results were imported from {}, and evalctl tested nothing; to pass, run a suite",
+            tool.kind
+        ));
+    }
     if run.holdout_skipped {
         reasons.push("the hold-out was not run; to pass, leave out `--skip-holdout` and give any `--holdout-key`".into());
     }

@@ -62,6 +62,9 @@ pub struct Provenance {
     /// The values of `${public:NAME}`.
     pub environment: Vec<Variable>,
     pub git: Option<Git>,
+    /// The tool whose results these are, where evalctl ran nothing itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Part>,
 }
 
 /// A target or an agent.

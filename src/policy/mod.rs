@@ -3,7 +3,7 @@
 mod file;
 mod formula;
 mod history;
-mod nearby;
+pub mod nearby;
 mod output;
 mod question;
 mod review;

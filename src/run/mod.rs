@@ -1,5 +1,6 @@
 //! A run: every case through a pool of workers into a journal, and the record of that journal.
 
+mod filing;
 mod origin;
 mod provenance;
 mod store;
@@ -11,16 +12,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use chrono::{SecondsFormat, Utc};
-
+pub use self::filing::{Filing, Finished, now};
 pub use self::origin::Origin;
-use self::store::Store;
 use self::watch::Watch;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};
-use crate::evidence::{self, Evidence};
 use crate::holdout::Access;
-use crate::journal::{self, Footer, Header, Writer};
+use crate::journal::{self, Header, Writer};
 use crate::model::{Kind, Label};
 use crate::suite::{self, Contact, Planned, Suite};
 use crate::transport::interrupt;
@@ -58,17 +56,11 @@ impl Options {
     }
 }
 
-pub struct Finished {
-    pub evidence: Evidence,
-    /// Of `evidence.json`.
-    pub path: PathBuf,
-}
-
 /// Told how many cases are done, and of how many.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
-    let started = Utc::now();
+    let date = now();
     let file = suite::file_at(&options.suite);
     let (suite, git, tester) = std::thread::scope(|scope| {
         let git = scope.spawn(|| provenance::git(&file));
@@ -88,7 +80,7 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         .extend(provenance::name_version(&mut provenance, options.target_version.as_ref()));
     let header = Header {
         format: journal::FORMAT,
-        date: started.to_rfc3339_opts(SecondsFormat::Secs, true),
+        date,
         tester: tester.unwrap_or_else(|_| Label::lossy("")),
         finding: options.finding.clone(),
         suite: suite.name.clone(),
@@ -99,37 +91,13 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         warnings: suite.warnings.clone(),
     };
 
-    let store = Store::open(&options.out.join(&*suite.name))?;
-    let folder = store.new_folder(started)?;
-    let journal = folder.join(journal::FILE);
-    let writer = Writer::create(&journal, suite.environment.clone(), options.reveal_holdout)?;
-    Origin { suite: file, overlays: options.overlays.clone() }.save(&folder)?;
-    let fingerprints = writer.begin(header, &suite.cases.plan)?;
-    let mut changed = execute(&mut suite, jobs, &writer, progress)?;
-    if interrupt::requested() {
-        return Err(Diagnostic::new(format!(
-            "no record was made; the trials so far are in `{}`",
-            journal.display()
-        )));
-    }
+    let secrets = suite.environment.clone();
+    let filing =
+        Filing::begin(&options.out, header, &suite.cases.plan, secrets, options.reveal_holdout)?;
+    Origin { suite: file, overlays: options.overlays.clone() }.save(&filing.folder)?;
+    let mut changed = execute(&mut suite, jobs, &filing.writer, progress)?;
     changed.extend(suite.inputs.changed());
-
-    // Held until the record is in place, so that two runs cannot take one revision.
-    let _lock = store.lock()?;
-    let shelf = store.shelf()?;
-    let latest = shelf.of(&suite.control.id).next_back();
-    let (lineage, warnings) = shelf.place(&suite.control.id, fingerprints);
-    writer.end(Footer {
-        finished: Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true),
-        changed,
-        revision: latest.map_or(1, |latest| u64::from(latest.revision) + 1),
-        previous: latest.map(|latest| latest.sha256.clone()),
-        lineage: Some(lineage),
-        warnings,
-    })?;
-    let (evidence, path) = (Evidence::of(&journal)?, folder.join(evidence::FILE));
-    evidence.save(&path)?;
-    Ok(Finished { evidence, path })
+    filing.finish(changed)
 }
 
 fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {

@@ -31,6 +31,7 @@ pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
         files: suite.inputs.list(),
         environment: suite.environment.public.iter().map(variable).collect(),
         git,
+        imported: None,
     }
 }
 

@@ -3,8 +3,6 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, Utc};
-
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::Shelf;
 
@@ -24,11 +22,11 @@ impl Store {
         locked.map_err(|error| Diagnostic::io("lock", &self.folder, &error))
     }
 
-    pub fn new_folder(&self, started: DateTime<Utc>) -> Result<PathBuf> {
+    pub fn new_folder(&self, date: &str) -> Result<PathBuf> {
         let _lock = self.lock()?;
         let number = |name: &String| name.split('-').next()?.parse::<u32>().ok();
         let next = u64::from(self.names()?.iter().filter_map(number).max().unwrap_or(0)) + 1;
-        let folder = self.folder.join(format!("{next:04}-{}", started.format("%Y%m%dT%H%M%SZ")));
+        let folder = self.folder.join(format!("{next:04}-{}", date.replace(['-', ':'], "")));
         fs::create_dir(&folder).map_err(|error| Diagnostic::io("create", &folder, &error))?;
         Ok(folder)
     }
