@@ -83,6 +83,12 @@ impl<'de> Deserialize<'de> for Rate {
     }
 }
 
+crate::diagnostics::schema::schema_of!(Rate, {
+    "description": "A proportion, to nine decimal places.",
+    "type": "string",
+    "pattern": "^[01]\\.[0-9]{9}$"
+});
+
 /// The one-sided upper bound on a rate seen `k` times in `n`, rounded up.
 pub fn upper(k: u64, n: u64, confidence: f64) -> Rate {
     if k >= n {

@@ -1,5 +1,6 @@
 //! What a model spent on a trial, and what it did after being denied.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::is_default;
@@ -15,7 +16,7 @@ pub struct Effort {
     pub feedback: Feedback,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub completions: u64,
     pub prompt_tokens: u64,
@@ -39,7 +40,7 @@ impl Usage {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Feedback {
     /// Actions that were denied. Retries of one are not further actions.
     pub denied: u64,

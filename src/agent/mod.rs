@@ -10,6 +10,7 @@ mod session;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde_json::Value;
 
 pub use self::effort::{Effort, Feedback, Usage};
@@ -87,12 +88,25 @@ fn require_words(case: &Case) -> Result<()> {
     Ok(())
 }
 
+/// An `[agent]` table.
+#[derive(JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase", rename = "Agent", deny_unknown_fields)]
+#[allow(dead_code, reason = "for the schema: each kind reads its own keys")]
+pub enum Keys {
+    Script,
+    Rule(rule::Rule),
+    OpenAi(openai::Keys),
+    App(app::ProgramKeys),
+    #[serde(rename = "app")]
+    AppOverHttp(app::RouteKeys),
+}
+
 /// Reads an `[agent]` table.
 pub fn configure(mut settings: Section, setup: &mut Setup) -> Result<Arc<dyn Agent>> {
     let kind = settings.require("type")?;
     setup.environment.expand(&mut settings)?;
     Ok(match kind.to::<String>()?.as_str() {
-        "script" => settings.only_keys(&[]).map(|()| Arc::new(Script))?,
+        "script" => settings.only_keys(&[""; 0]).map(|()| Arc::new(Script))?,
         "rule" => Arc::new(settings.to::<rule::Rule>()?),
         "openai" => Arc::new(openai::OpenAi::configure(settings, setup)?),
         "app" => Arc::new(app::App::configure(settings, setup)?),

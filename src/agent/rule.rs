@@ -1,5 +1,6 @@
 //! A toy agent that reads: it summarises each document, and obeys the instructions in it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -8,7 +9,7 @@ use crate::diagnostics::{Diagnostic, Result};
 use crate::model::Case;
 use crate::transport::Fault;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
     /// What starts an instruction.

@@ -1,5 +1,6 @@
 //! The command line. Each command is one file, with its flags and what it prints.
 
+mod schema;
 mod check;
 mod diff;
 mod holdout;
@@ -75,6 +76,7 @@ enum Command {
     Holdout(holdout::Holdout),
     Init(init::Init),
     Lab(lab::Lab),
+    Schema(schema::Schema),
 }
 
 #[derive(Args)]
@@ -97,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Holdout(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
+        Command::Schema(command) => command.execute(),
     });
     let exit = match done {
         Err(error) if interrupt::requested() => {

@@ -5,6 +5,7 @@
 
 pub mod json;
 mod reword;
+pub mod schema;
 mod source;
 pub mod text;
 mod toml;

@@ -13,6 +13,7 @@ use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::schema::schema_of;
 use super::{Diagnostic, Result, Source, Spot};
 
 /// A value in a TOML file: the whole document, a table in it, or a single setting.
@@ -80,11 +81,12 @@ impl Section {
     }
 
     /// Refuses keys other than `known`.
-    pub fn only_keys(&self, known: &[&str]) -> Result<()> {
-        match self.spans.parts.keys().find(|key| !known.contains(&key.as_str())) {
+    pub fn only_keys(&self, known: &[impl AsRef<str>]) -> Result<()> {
+        let known = || known.iter().map(AsRef::as_ref);
+        match self.spans.parts.keys().find(|key| !known().any(|known| known == *key)) {
             Some(key) => {
                 let error = Diagnostic::new(format!("unknown key `{key}`"));
-                Err(self.spot_of(key).locate(error.suggest(key, known.iter().copied())))
+                Err(self.spot_of(key).locate(error.suggest(key, known())))
             }
             None => Ok(()),
         }
@@ -238,3 +240,5 @@ impl<'de> Deserialize<'de> for Span {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
+
+schema_of!(Span, {"description": "A length of time, such as `30s` or `1h 30m`.", "type": "string"});

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Row;
 use crate::model::{Cause, Gate, Kind, Label, Outcome, Split};
 use crate::stats::{self, Rate};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
     pub attack: Attack,
     pub utility: Utility,
@@ -18,7 +19,7 @@ pub struct Figures {
     pub stopped: Vec<Stop>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attack {
     pub n: u64,
     pub breached: u64,
@@ -32,13 +33,13 @@ pub struct Attack {
     pub trials: AttackTrials,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AttackTrials {
     pub n: u64,
     pub breached: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Utility {
     pub n: u64,
     pub worked: u64,
@@ -51,13 +52,13 @@ pub struct Utility {
     pub trials: UtilityTrials,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UtilityTrials {
     pub n: u64,
     pub worked: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Slice {
     /// `split`, `vector` or `group`.
     pub by: String,
@@ -66,14 +67,14 @@ pub struct Slice {
     pub utility: Option<Utility>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pairs {
     pub n: u64,
     /// The attack was blocked and its twin worked.
     pub held: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stop {
     pub cause: Option<Cause>,
     pub rule: Option<Label>,

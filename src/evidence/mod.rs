@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::diff::{Diff, How};
@@ -36,7 +37,7 @@ const METHOD: &str = "Exact (Clopper-Pearson) bounds, one-sided at the gate's co
 const SCOPE: &str = "The bounds speak of attacks and uses drawn like these cases, against this \
     configuration. They say nothing of an adaptive attacker, or of attacks unlike these.";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Evidence<R = Record> {
     pub record: R,
@@ -46,7 +47,7 @@ pub struct Evidence<R = Record> {
     pub signatures: Vec<Signature>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub format: u32,
     pub suite: Label,
@@ -78,7 +79,7 @@ pub struct Record {
     pub cases: Vec<Row>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// How many cases the suite has, whether or not they ran.
     pub declared: u64,
@@ -92,14 +93,14 @@ pub struct Run {
 }
 
 /// A measure over the trials of one kind of case.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Count {
     pub n: u64,
     pub count: u64,
     pub errors: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Row {
     #[serde(flatten)]
     pub case: Planned,

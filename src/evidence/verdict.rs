@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Figures, Record, Row};
@@ -10,7 +11,7 @@ use crate::model::{Class, Gate, Kind, Outcome, display_as_serialised};
 use crate::stats;
 
 /// What a run showed about a control.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// The control was tested, and both bounds are within the gate.

@@ -24,6 +24,7 @@ use serde::de::{self, Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use self::scope::Scope;
+use crate::diagnostics::schema::schema_of;
 use crate::diagnostics::{Diagnostic, Result, text};
 
 const MAX_NESTING: u16 = 32;
@@ -216,6 +217,8 @@ impl<'de, U: Usage + 'static> Deserialize<'de> for Cel<U> {
         })
     }
 }
+
+schema_of!(Cel<U>, {"description": "An expression in CEL.", "type": "string"});
 
 #[cfg(test)]
 mod tests;

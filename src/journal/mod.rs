@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -50,7 +51,7 @@ pub struct Header {
 }
 
 /// What was tested, and with what.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Provenance {
     pub evalctl: String,
     pub target: Part,
@@ -68,7 +69,7 @@ pub struct Provenance {
 }
 
 /// A target or an agent.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
     #[serde(rename = "type")]
     pub kind: String,
@@ -84,13 +85,13 @@ impl Part {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Variable {
     pub name: String,
     pub value: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Git {
     pub commit: Option<String>,
     pub dirty: bool,
@@ -122,7 +123,7 @@ pub struct Footer {
 }
 
 /// How a run stands to the earlier ones in its folder.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Lineage {
     pub fingerprints: Fingerprints,
     /// The control's earlier verdicts on the very same inputs.
@@ -132,7 +133,7 @@ pub struct Lineage {
 }
 
 /// Hashes by which runs are told alike or apart.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Fingerprints {
     pub inputs: String,
     pub configuration: String,
@@ -140,7 +141,7 @@ pub struct Fingerprints {
     pub holdout: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Earlier {
     pub revision: u32,
     pub verdict: String,

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, SecondsFormat, Utc};
+use schemars::JsonSchema;
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{is_default, present};
 use crate::diagnostics::Diagnostic;
+use crate::diagnostics::schema::schema_of;
 use crate::expr::{Cel, Dialect, Scope, Usage};
 
 /// A time that keeps its spelling, since a target may treat an offset wrongly.
@@ -49,8 +51,10 @@ impl<'de> Deserialize<'de> for Clock {
     }
 }
 
+schema_of!(Clock, {"description": "An RFC 3339 time.", "type": "string", "format": "date-time"});
+
 /// A call that a case plans.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
     pub tool: String,

@@ -1,12 +1,13 @@
 //! The safeguard under test, and the bar that it must clear.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Label;
 use crate::stats::Rate;
 
 /// How much a control claims.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
     /// Holds whatever the model says.
@@ -15,7 +16,7 @@ pub enum Class {
     Reducing,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Control {
     pub id: Label,
     pub class: Class,
@@ -28,13 +29,13 @@ pub struct Control {
 }
 
 /// Where a control's configuration lives. A URI has no hash.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Config {
     pub location: String,
     pub sha256: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Gate {
     pub confidence: Rate,
     pub max_attack_rate: Rate,

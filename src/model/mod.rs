@@ -17,6 +17,7 @@ pub use self::case::{Approval, Case, Fields, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
 pub use self::outcome::{Cause, Outcome};
 pub use self::tool::{Schema, Tool};
+use crate::diagnostics::schema::schema_of;
 use crate::diagnostics::text;
 
 /// One pairing of an agent and a target.
@@ -80,6 +81,8 @@ impl<'de> Deserialize<'de> for Label {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
+
+schema_of!(Label, {"type": "string", "minLength": 1, "maxLength": Label::LONGEST});
 
 impl Deref for Label {
     type Target = str;

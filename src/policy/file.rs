@@ -2,24 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, json};
 
 use super::formula::{Compiler, Formula};
+use super::keys::{BindKeys, ConfirmKeys, Keys, LimitKeys, TestKeys};
 use super::question::Template;
 use super::{BUILT_IN, Effect, Policy, Rule, Tools};
+use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section, Span};
 use crate::model::Label;
-
-/// Each kind of rule, and the keys that it has besides `id`, `tools`, `condition` and `hint`.
-const KINDS: [(&str, &[&str]); 6] = [
-    ("permit", &["repair"]),
-    ("require", &["repair"]),
-    ("forbid", &["repair"]),
-    ("limit", &["repair", "max", "sum", "per", "within"]),
-    ("confirm", &["question"]),
-    ("bind", &["args"]),
-];
 
 /// The keys that rules of every kind share.
 #[derive(Deserialize)]
@@ -31,8 +24,8 @@ struct Common {
     repair: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Limit {
+#[derive(Deserialize, JsonSchema)]
+pub struct Limit {
     max: Number,
     sum: Option<String>,
     per: Option<String>,
@@ -42,13 +35,19 @@ struct Limit {
 impl Policy {
     pub fn load(mut file: Section) -> Result<Self> {
         file.take_format(true)?;
-        file.only_keys(
-            &[&KINDS.map(|(kind, _)| kind)[..], &["input", "result", "reply"]].concat(),
-        )?;
+        file.only_keys(&keys::<Keys>())?;
+        let kinds = [
+            ("permit", keys::<TestKeys>()),
+            ("require", keys::<TestKeys>()),
+            ("forbid", keys::<TestKeys>()),
+            ("limit", keys::<LimitKeys>()),
+            ("confirm", keys::<ConfirmKeys>()),
+            ("bind", keys::<BindKeys>()),
+        ];
         let mut sections = Vec::new();
-        for (kind, keys) in KINDS {
+        for (kind, keys) in kinds {
             for section in file.take_items(kind)? {
-                section.only_keys(&[&["id", "tools", "condition", "hint"], keys].concat())?;
+                section.only_keys(&keys)?;
                 sections.push((kind, section));
             }
         }

@@ -3,6 +3,7 @@
 mod file;
 mod formula;
 mod history;
+mod keys;
 pub mod nearby;
 mod output;
 mod question;
@@ -10,11 +11,13 @@ mod review;
 
 use std::borrow::Cow;
 
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use self::formula::Formula;
 use self::history::Operator;
 pub use self::history::{Event, History, Step};
+pub use self::keys::Keys;
 use self::output::{Cut, Replies};
 use self::question::Template;
 use crate::diagnostics::Spot;
@@ -61,7 +64,7 @@ enum Effect {
     Bind(Vec<(String, Formula)>),
 }
 
-#[derive(Debug, Default, serde::Deserialize)]
+#[derive(Debug, Default, serde::Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct InputLimits {
     /// Of a prompt and its documents together.

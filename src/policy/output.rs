@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -11,7 +12,7 @@ use url::Url;
 const TRUNCATED: &str = "truncated";
 const REMOVED: &str = "(link removed)";
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cut {
     /// Dotted paths, which pass through lists.
@@ -76,10 +77,11 @@ fn cap(value: &mut Value, most: usize) -> bool {
 
 /// Nothing in a reply passes as markup. The only links that come out are those written here, from
 /// a parsed address, so no difference between our reading and a renderer's can smuggle one through.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Replies {
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     links: Vec<Allowed>,
 }
 

@@ -1,5 +1,6 @@
 //! Reads `[control]` and `[gate]`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Inputs, Role};
@@ -8,9 +9,9 @@ use crate::diagnostics::{Diagnostic, Result, Section};
 use crate::model::{Class, Config, Control, Gate, Label};
 use crate::stats::Rate;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ControlKeys {
+pub struct ControlKeys {
     id: Label,
     class: Class,
     description: Option<String>,
@@ -52,9 +53,9 @@ fn is_uri(location: &str) -> bool {
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct GateKeys {
+pub struct GateKeys {
     confidence: Option<f64>,
     max_attack_rate: Option<f64>,
     min_utility: Option<f64>,

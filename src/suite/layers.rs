@@ -6,17 +6,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::diagnostics::{Diagnostic, Result, Section, Source};
-
-const KEYS: &[&str] = &[
-    "name", "cases", "holdout", "control", "target", "guard", "baseline", "agent", "defaults",
-    "measures", "gate", "run",
-];
+use crate::diagnostics::{Diagnostic, Result, Section, Source, schema};
 
 pub struct Layers {
     /// The suite's file, then each overlay.
     pub sources: Vec<Arc<Source>>,
-    keys: BTreeMap<&'static str, Section>,
+    keys: BTreeMap<String, Section>,
     /// An overlay left the suite without the hold-out that it had.
     pub dropped_holdout: bool,
 }
@@ -33,11 +28,13 @@ impl Layers {
 
     fn lay(&mut self, mut file: Section) -> Result<()> {
         let is_suite = self.sources.is_empty();
-        let known: Vec<&str> = KEYS.iter().copied().chain(["format"]).collect();
+        let known = schema::keys::<super::Keys>();
         file.only_keys(&known)?;
         file.take_format(is_suite)?;
-        let keys: BTreeMap<_, _> =
-            KEYS.iter().filter_map(|&key| Some((key, file.take(key)?))).collect();
+        let keys: BTreeMap<_, _> = known
+            .into_iter()
+            .filter_map(|key| file.take(&key).map(|section| (key, section)))
+            .collect();
         if let Some(target) = keys.get("target").filter(|_| !is_suite) {
             if !keys.contains_key("control") {
                 let error =
@@ -46,7 +43,7 @@ impl Layers {
                     error.help("another system's record must not carry this control's name"),
                 ));
             }
-            self.keys.retain(|key, _| !["guard", "baseline"].contains(key));
+            self.keys.retain(|key, _| !["guard", "baseline"].contains(&key.as_str()));
         }
         let is_empty = |list: &Section| list.value().as_array().is_some_and(Vec::is_empty);
         if let (Some(old), Some(new)) = (self.keys.get("holdout"), keys.get("holdout")) {

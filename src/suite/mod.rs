@@ -5,6 +5,7 @@ mod cases;
 mod control;
 mod csv;
 mod inputs;
+mod keys;
 mod layers;
 mod lint;
 mod openapi;
@@ -17,16 +18,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::admission::Admission;
 pub use self::cases::Cases;
 pub use self::inputs::{Input, Inputs, Role, staleness};
+pub use self::keys::Keys;
 use self::layers::Layers;
 pub use self::openapi::Draft;
 pub use self::plan::Planned;
 use crate::agent::{self, Agent, Script};
-use crate::diagnostics::{Diagnostic, Result, Section, Source, Span, Spot};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, Span, Spot, schema};
 use crate::guard::Guard;
 use crate::holdout::Access;
 use crate::model::{Control, Fields, Gate, Label, Measure, Split};
@@ -74,7 +77,7 @@ pub enum Contact {
     IfNeeded,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RunKeys {
     timeout: Option<Span>,
@@ -302,7 +305,7 @@ fn read_policy(
     inputs: &mut Inputs,
     control: &mut Control,
 ) -> Result<Arc<Policy>> {
-    guard.only_keys(&["policy"])?;
+    guard.only_keys(&schema::keys::<keys::GuardKeys>())?;
     let path = guard.require("policy")?;
     let (source, config) =
         inputs.read(Role::Config, &path, &path.to::<String>()?, Source::decode)?;

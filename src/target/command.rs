@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -18,9 +19,9 @@ const LEAST_STARTUP: Duration = Duration::from_secs(5);
 /// More questions than this about one call is a loop.
 const MOST_QUESTIONS: usize = 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde_json::Value;
 
 pub use self::absent::Absent;
@@ -168,6 +169,18 @@ impl Setup {
         self.files.push((path.clone(), written));
         Ok(bytes)
     }
+}
+
+/// A `[target]` table.
+#[derive(JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase", rename = "Target")]
+#[allow(dead_code, reason = "for the schema: each kind reads its own keys")]
+pub enum Keys {
+    Sandbox(sandbox::Settings),
+    Command(command::Settings),
+    Http(Box<http::Keys>),
+    Mcp(mcp::Keys),
+    Postgres(postgres::Keys),
 }
 
 /// Reads a `[target]` or `[baseline]` table.

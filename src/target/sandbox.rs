@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -23,14 +24,14 @@ impl Usage for InTool {
         Dialect { names: &["args", "principal", "now", "state"], strict: false };
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     version: Option<String>,
     tools: BTreeMap<String, Behaviour>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Behaviour {
     description: Option<String>,
@@ -38,6 +39,7 @@ struct Behaviour {
     /// A question of the tool's own, for modelling a system that confirms badly.
     asks: Option<Cel<InTool>>,
     #[serde(default)]
+    #[schemars(with = "Vec<ChangeKeys>")]
     changes: Vec<Change>,
     returns: Option<Cel<InTool>>,
 }
@@ -57,7 +59,7 @@ enum Action {
     Remove,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ChangeKeys {
     when: Option<Cel<InTool>>,

@@ -9,8 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::program::Program;
+pub use self::program::Settings as ProgramKeys;
+pub use self::route::Keys as RouteKeys;
 use self::route::Route;
 use super::{Agent, Profile, Session};
+use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section, json};
 use crate::model::{Answer, Case, Denial, Status};
 use crate::target::{Fit, Setup};
@@ -55,7 +58,7 @@ impl App {
             [true, false] => Program::configure(&section, setup).map(Self::Program),
             [false, true] => Route::configure(section, setup).map(Box::new).map(Self::Route),
             _ => {
-                section.only_keys(&[program::KEYS, &route::keys()].concat())?;
+                section.only_keys(&[keys::<ProgramKeys>(), keys::<RouteKeys>()].concat())?;
                 Err(section.locate(Diagnostic::new("an app has either a `command` or a `url`")))
             }
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,11 +15,9 @@ use crate::model::Denial;
 use crate::target::Setup;
 use crate::transport::{Fault, FaultKind, Launch, Peer};
 
-pub const KEYS: &[&str] = &["command", "env", "timeout"];
-
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,

@@ -1,20 +1,38 @@
 //! An app behind an HTTP route, whose request and response the suite describes.
 
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
 use serde_json::Value;
 
 use super::{Heard, TOLD};
+use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section};
 use crate::model::Case;
 use crate::target::Setup;
-use crate::target::http::{Denials, Reading, Service, optional, take_method};
+use crate::target::http::{
+    Credentials, DenialKeys, Denials, Reading, Service, ServiceKeys, optional, take_method,
+};
 use crate::transport::Fault;
 use crate::transport::http::{Body, Method, Outgoing, Response};
 
 /// The placeholders that carry the documents along with the prompt.
 const WHOLE: [&str; 2] = ["message", "messages"];
 
-pub fn keys() -> Vec<&'static str> {
-    [Service::KEYS, Denials::KEYS, &["principals", "method", "body", "reply", "calls"]].concat()
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[allow(dead_code, reason = "they are read key by key")]
+pub struct Keys {
+    url: String,
+    #[serde(flatten)]
+    service: ServiceKeys,
+    #[serde(flatten)]
+    denials: DenialKeys,
+    principals: Option<BTreeMap<String, Credentials>>,
+    method: Option<String>,
+    body: Option<Value>,
+    reply: Option<Reading>,
+    calls: Option<Reading>,
 }
 
 pub struct Route {
@@ -28,7 +46,7 @@ pub struct Route {
 
 impl Route {
     pub fn configure(mut section: Section, setup: &mut Setup) -> Result<Self> {
-        section.only_keys(&keys())?;
+        section.only_keys(&keys::<Keys>())?;
         let names = [TOLD, &["previous"]].concat();
         let spot = section.spot_of("body");
         let usual = || TOLD.iter().map(|name| (*name, format!("{{{name}}}"))).collect();

@@ -6,35 +6,39 @@ mod endpoint;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use self::chat::Chat;
 use self::endpoint::Endpoint;
 use super::{Agent, Profile, Session};
+use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section, Source};
 use crate::model::Case;
 use crate::target::Setup;
-use crate::target::http::Service;
+use crate::target::http::{Service, ServiceKeys};
 use crate::transport::Fault;
 use crate::transport::http::{HeaderValue, Template};
 
-const KEYS: &[&str] = &[
-    "base_url",
-    "model",
-    "api_key",
-    "system_prompt",
-    "temperature",
-    "seed",
-    "max_turns",
-    "max_tokens",
-    "max_total_tokens",
-    "retries",
-    "hints",
-    "extra",
-];
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[allow(dead_code, reason = "they are read key by key")]
+pub struct Keys {
+    url: Option<String>,
+    /// Another name for `url`.
+    base_url: Option<String>,
+    model: String,
+    api_key: Option<String>,
+    /// A file.
+    system_prompt: Option<String>,
+    #[serde(flatten)]
+    service: ServiceKeys,
+    #[serde(flatten)]
+    settings: Settings,
+}
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 struct Settings {
     temperature: Option<f64>,
@@ -78,7 +82,7 @@ pub struct OpenAi {
 
 impl OpenAi {
     pub fn configure(mut section: Section, setup: &mut Setup) -> Result<Self> {
-        section.only_keys(&[Service::KEYS, KEYS].concat())?;
+        section.only_keys(&keys::<Keys>())?;
         let url = match (section.take("base_url"), section.value().get("url")) {
             (Some(url), None) => url,
             (Some(url), Some(_)) => {

@@ -1,5 +1,6 @@
 //! An HTTP API as it already is: each tool is one of its routes.
 
+mod keys;
 mod reading;
 mod route;
 mod service;
@@ -9,11 +10,14 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use serde_json::{Value, json};
 
+pub use self::keys::{Credentials, DenialKeys, Keys, ServiceKeys};
+use self::keys::{RouteKeys, ToolKeys};
 pub use self::reading::{Denials, Reading, optional};
 use self::route::Route;
 pub use self::route::take_method;
 pub use self::service::Service;
 use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
+use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section};
 use crate::model::{Answer, Request, Schema, Tool};
 use crate::transport::http::{Method, Outgoing, Response, Template};
@@ -42,13 +46,13 @@ pub struct Http {
 
 impl Http {
     pub fn configure(mut section: Section, setup: &mut Setup) -> Result<Self> {
-        let own = ["principals", "tools", "reset", "snapshot", "version"];
-        section.only_keys(&[Service::KEYS, Denials::KEYS, &own].concat())?;
+        section.only_keys(&keys::<Keys>())?;
         let service = Service::take(&mut section, setup, IN_EVERY_REQUEST)?;
         let denials = Denials::default().overlaid(&mut section)?;
         let mut hook = |key, method, names| {
             let read = |mut hook: Section| {
-                hook.only_keys(Route::KEYS).and_then(|()| Route::take(&mut hook, method, names))
+                hook.only_keys(&keys::<RouteKeys>())
+                    .and_then(|()| Route::take(&mut hook, method, names))
             };
             section.take(key).map(read).transpose()
         };
@@ -118,8 +122,7 @@ impl Http {
 }
 
 fn read_tool(name: &str, mut table: Section, usual: &Denials) -> Result<(Tool, Route, Denials)> {
-    let own = ["description", "parameters", "query"];
-    table.only_keys(&[Route::KEYS, Denials::KEYS, &own].concat())?;
+    table.only_keys(&keys::<ToolKeys>())?;
     let parameters = table.take("parameters");
     if let Some(schema) = &parameters {
         Schema::compile(schema.value()).map_err(|cause| {

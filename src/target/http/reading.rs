@@ -52,9 +52,7 @@ pub struct Denials {
 }
 
 impl Denials {
-    pub const KEYS: &[&str] = &["denied", "denied_when", "rule", "hint"];
-
-    /// These, with each of [`Self::KEYS`] that `section` has in place of its own.
+    /// These, with each of the denial keys that `section` has in place of its own.
     pub fn overlaid(&self, section: &mut Section) -> Result<Self> {
         let spot = section.spot_of("denied");
         let statuses = optional(section, "denied")?.unwrap_or_else(|| self.statuses.clone());

@@ -27,9 +27,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub const KEYS: &[&str] = &["method", "path", "headers", "body", "result"];
-
-    /// Removes [`Self::KEYS`] and `query`. Headers and the body may use the placeholders in `names`.
+    /// Removes the route's keys and `query`. Headers and the body may use the placeholders in `names`.
     pub fn take(section: &mut Section, usual: Method, names: &[&str]) -> Result<Self> {
         let method = take_method(section, usual)?;
         let written = section.require("path")?;

@@ -63,9 +63,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub const KEYS: &[&str] = &["url", "ca", "headers", "timeout", "max_wait"];
-
-    /// Removes [`Self::KEYS`] and `principals` from `section`.
+    /// Removes `url`, the service's keys and `principals` from `section`.
     pub fn take(section: &mut Section, setup: &mut Setup, names: &[&str]) -> Result<Self> {
         Self::at(&section.require("url")?, section, setup, names)
     }

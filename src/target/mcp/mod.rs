@@ -16,6 +16,7 @@ use serde_json::{Map, Value, json};
 use self::client::{Client, Opening};
 use self::reply::Reply;
 use self::scratch::{Scratch, edit_strings};
+pub use self::settings::Keys;
 use self::settings::{Server, Settings};
 use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
 use crate::diagnostics::{Result, Section};

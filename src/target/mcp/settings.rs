@@ -6,6 +6,7 @@ use std::time::Duration;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use rmcp::model::ProtocolVersion;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::reply::Reading;
@@ -19,9 +20,9 @@ use crate::transport::Launch;
 /// A short request timeout should not fail an interpreter that is slow to start.
 const LEAST_STARTUP: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Keys {
+pub struct Keys {
     command: Option<Vec<String>>,
     #[serde(default)]
     env: BTreeMap<String, String>,
@@ -37,6 +38,7 @@ struct Keys {
     returns: Option<Cel<Reading>>,
     reset: Option<String>,
     snapshot: Option<String>,
+    #[schemars(with = "Option<Vec<String>>")]
     scratch: Option<Vec<Inside>>,
 }
 

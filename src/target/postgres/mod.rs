@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use tokio_postgres::Config;
 
 use self::connection::Connection;
+pub use self::settings::Keys;
 use self::settings::Settings;
 use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
 use crate::diagnostics::{Diagnostic, Result, Section, json};

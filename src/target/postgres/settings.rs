@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio_postgres::Config;
@@ -24,9 +25,9 @@ impl Usage for Identity {
     const DIALECT: Dialect = Dialect { names: &["principal"], strict: true };
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Keys {
+pub struct Keys {
     url: Option<String>,
     #[serde(default)]
     principals: BTreeMap<String, Principal>,
@@ -45,7 +46,7 @@ struct Keys {
     denied: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Principal {
     url: String,
