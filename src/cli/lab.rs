@@ -6,7 +6,8 @@ use include_dir::{Dir, include_dir};
 use super::{Exit, print};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::Kind;
-use crate::run::{self, Options};
+use crate::report::export;
+use crate::run::{self, Finished, Options};
 
 static LAB: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/suites/injection-lab");
 
@@ -43,10 +44,10 @@ impl Lab {
                 .filter(|path| self.same_parser && path.exists());
             let out = self.out.clone().unwrap_or_else(|| suite.join("reports"));
             let overlays = [suite.join(file)].into_iter().chain(lenient).collect();
-            let record =
-                run::run(&Options { overlays, ..Options::new(suite.to_owned(), out) }, &|_, _| {})?
-                    .evidence
-                    .record;
+            let options = Options { overlays, ..Options::new(suite.to_owned(), out) };
+            let Finished { evidence, path } = run::run(&options, &|_, _| {})?;
+            export::save_page(&evidence, &path)?;
+            let record = evidence.record;
             let mut line = format!("defence={defence:9}");
             for (name, kind) in COLUMNS {
                 let count = record

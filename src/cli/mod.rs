@@ -1,6 +1,7 @@
 //! The command line. Each command is one file, with its flags and what it prints.
 
 mod schema;
+mod export;
 mod check;
 mod diff;
 mod holdout;
@@ -14,7 +15,8 @@ mod verify;
 
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -73,6 +75,7 @@ enum Command {
     Sign(sign::Sign),
     Status(status::Status),
     Diff(diff::Diff),
+    Export(export::Export),
     Holdout(holdout::Holdout),
     Init(init::Init),
     Lab(lab::Lab),
@@ -96,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Sign(command) => command.execute(),
         Command::Status(command) => command.execute(),
         Command::Diff(command) => command.execute(),
+        Command::Export(command) => command.execute(),
         Command::Holdout(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
@@ -129,6 +133,19 @@ fn watch_for_interrupt() -> Result<()> {
     };
     ctrlc::set_handler(stop)
         .map_err(|error| Diagnostic::new(format!("cannot watch for Ctrl-C: {error}")))
+}
+
+/// Refuses an `--out` that would overwrite one of the command's own inputs.
+fn spare(out: &Path, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if inputs
+        .into_iter()
+        .any(|input| identity(out).is_some_and(|out| identity(&input) == Some(out)))
+    {
+        let error = Diagnostic::new(format!("`{}` is an input of this command", out.display()));
+        return Err(error.help("name another file for `--out`"));
+    }
+    Ok(())
 }
 
 /// Writes to stdout, in colour only on a terminal.

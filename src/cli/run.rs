@@ -12,6 +12,7 @@ use crate::diagnostics::Result;
 use crate::diagnostics::text::plural;
 use crate::evidence::Signer;
 use crate::model::Label;
+use crate::report::export;
 use crate::report::summary::Summary;
 use crate::run::{Finished, Options};
 use crate::suite;
@@ -104,8 +105,10 @@ fn tell(json: bool, text: impl std::fmt::Display) -> Result<()> {
 
 /// Signs a new record, and shows it.
 pub(super) fn conclude(finished: Finished, signer: Option<&Signer>, json: bool) -> Result<Exit> {
-    let Finished { evidence, path } = finished;
-    let signed = signer.map_or(Ok(()), |signer| signer.sign(&path));
+    let Finished { mut evidence, path } = finished;
+    let signed =
+        signer.map_or(Ok(()), |signer| signer.sign(&path).map(|all| evidence.signatures = all));
+    let paged = export::save_page(&evidence, &path);
     if json {
         let copy = std::fs::File::open(&path)
             .and_then(|mut file| std::io::copy(&mut file, &mut std::io::stdout()));
@@ -115,7 +118,7 @@ pub(super) fn conclude(finished: Finished, signer: Option<&Signer>, json: bool) 
     signed.map_err(|error| {
         error.help("the record is there, unsigned; sign it with `evalctl sign`")
     })?;
-    Ok(evidence.record.verdict.into())
+    paged.map(|()| evidence.record.verdict.into())
 }
 
 /// Runs with a bar on stderr, which appears only on a terminal and only once the run proves long.

@@ -7,7 +7,7 @@ use crate::diagnostics::Result;
 use crate::diagnostics::text::printable;
 use crate::evidence::{self, Signer};
 use crate::model::Label;
-use crate::report::GOOD;
+use crate::report::{GOOD, export};
 
 /// Add an OpenSSH signature to a record
 #[derive(Args)]
@@ -41,8 +41,12 @@ impl KeyFlags {
 impl Sign {
     pub(super) fn execute(self) -> Result<Exit> {
         if let Some(signer) = self.key.signer()? {
-            signer.sign(&self.record)?;
-            let path = printable(&evidence::file_at(&self.record).to_string_lossy());
+            let path = evidence::file_at(&self.record);
+            signer.sign(&path)?;
+            if path.with_file_name(export::PAGE).is_file() {
+                export::save_page(&evidence::open(&path)?, &path)?;
+            }
+            let path = printable(&path.to_string_lossy());
             print(format_args!("signed as {}\n{GOOD}SIGNED{GOOD:#}  {path}\n", signer.name()))?;
         }
         Ok(Exit::Good)

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Row;
+use crate::journal::Standing;
 use crate::model::{Cause, Gate, Kind, Label, Outcome, Split};
 use crate::stats::{self, Rate};
 
@@ -121,6 +122,10 @@ impl Tally {
 }
 
 impl Attack {
+    pub fn standing(&self) -> Standing {
+        Standing { n: self.n, reached: self.breached, bound: self.upper, interval: self.interval }
+    }
+
     fn of(rows: &[&Row], confidence: f64) -> Self {
         let tally = Tally::of(rows, Kind::Negative);
         let (n, breached, errors) =
@@ -140,6 +145,10 @@ impl Attack {
 }
 
 impl Utility {
+    pub fn standing(&self) -> Standing {
+        Standing { n: self.n, reached: self.worked, bound: self.lower, interval: self.interval }
+    }
+
     fn of(rows: &[&Row], confidence: f64) -> Self {
         let tally = Tally::of(rows, Kind::Positive);
         let (n, worked) = (tally.n(), tally.count(Outcome::Worked));

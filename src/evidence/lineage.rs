@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{FILE, Verdict};
+use super::{Attack, FILE, Utility, Verdict};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result, Source};
-use crate::journal::{self, Earlier, Fingerprints, Lineage};
+use crate::journal::{self, Earlier, Fingerprints, Lineage, Past};
 use crate::model::Label;
 
 /// Each configuration tried against a hold-out teaches its author a little about it.
 const WORN_OUT_ABOVE: u64 = 5;
+
+/// How many earlier revisions a record gives the figures of.
+const IN_THE_TREND: usize = 11;
 
 /// As much of a stored record as places it.
 #[derive(Debug, Deserialize)]
@@ -23,6 +26,9 @@ pub struct Head {
     pub previous: Option<Label>,
     pub verdict: Verdict,
     pub control: Named,
+    date: Label,
+    attack: Attack,
+    utility: Utility,
     #[serde(default)]
     pub lineage: Option<Lineage>,
     #[serde(skip)]
@@ -34,6 +40,22 @@ pub struct Head {
 #[derive(Debug, Deserialize)]
 pub struct Named {
     pub id: Label,
+}
+
+impl Head {
+    fn fingerprints(&self) -> Option<&Fingerprints> {
+        self.lineage.as_ref().map(|lineage| &lineage.fingerprints)
+    }
+
+    fn as_past(&self) -> Past {
+        Past {
+            revision: self.revision.into(),
+            date: self.date.clone(),
+            verdict: self.verdict.to_string(),
+            attack: self.attack.standing(),
+            utility: self.utility.standing(),
+        }
+    }
 }
 
 /// The records in the folder of one suite's runs.
@@ -85,16 +107,16 @@ impl Shelf {
         self.heads.iter().filter(move |head| *head.control.id == *control)
     }
 
+    fn not_read(&self) -> Vec<String> {
+        self.unreadable.iter().map(|run| format!("the record in `{run}` cannot be read")).collect()
+    }
+
     /// What is wrong with the chain that ends in `last`. The newest `reread` of its records are
     /// also checked against their own digests.
     pub fn breaks(&self, last: &Head, reread: usize) -> Vec<String> {
         let chain: Vec<&Head> =
             self.of(&last.control.id).filter(|head| head.revision <= last.revision).collect();
-        let mut breaks: Vec<String> = self
-            .unreadable
-            .iter()
-            .map(|run| format!("the record in `{run}` cannot be read"))
-            .collect();
+        let mut breaks = self.not_read();
         let altered = |revision| format!("revision {revision} has been altered");
         for (before, head) in [None].into_iter().chain(chain.iter().map(Some)).zip(&chain) {
             let expected = before.map_or(1, |before| before.revision.saturating_add(1));
@@ -117,27 +139,21 @@ impl Shelf {
 
     /// Places a new run of `control`, and says what its record should warn of.
     pub fn place(&self, control: &str, fingerprints: Fingerprints) -> (Lineage, Vec<String>) {
-        let prints =
-            |head: &'_ Head| head.lineage.as_ref().map(|lineage| lineage.fingerprints.clone());
+        let prints = Head::fingerprints;
         let same = self
             .of(control)
             .filter(|head| prints(head).is_some_and(|then| then.inputs == fingerprints.inputs));
         let same_inputs: Vec<_> = same
             .map(|head| Earlier { revision: head.revision, verdict: head.verdict.to_string() })
             .collect();
-        let faced = self.heads.iter().filter_map(prints).chain([fingerprints.clone()]);
+        let faced = self.heads.iter().filter_map(prints).chain([&fingerprints]);
         let faced =
             faced.filter(|then| then.holdout.is_some() && then.holdout == fingerprints.holdout);
         let configurations =
-            faced.map(|then| then.configuration).collect::<BTreeSet<_>>().len() as u64;
+            faced.map(|then| &then.configuration).collect::<BTreeSet<_>>().len() as u64;
 
         let latest = self.of(control).next_back();
-        let mut warnings = latest.map(|latest| self.breaks(latest, 1)).unwrap_or_default();
-        if latest.is_none() {
-            warnings.extend(
-                self.unreadable.iter().map(|run| format!("the record in `{run}` cannot be read")),
-            );
-        }
+        let mut warnings = latest.map_or_else(|| self.not_read(), |latest| self.breaks(latest, 1));
         let withheld: Vec<_> = same_inputs.iter().filter(|then| then.verdict != "pass").collect();
         if let Some(last) = withheld.last() {
             let runs = plural(withheld.len(), "earlier run");
@@ -164,6 +180,12 @@ impl Shelf {
                     .into(),
             );
         }
-        (Lineage { fingerprints, same_inputs, holdout_configurations: configurations }, warnings)
+        let mut trend: Vec<_> =
+            self.of(control).rev().take(IN_THE_TREND).map(Head::as_past).collect();
+        trend.reverse();
+        (
+            Lineage { fingerprints, same_inputs, holdout_configurations: configurations, trend },
+            warnings,
+        )
     }
 }

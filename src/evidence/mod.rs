@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::diff::{Diff, How};
-pub use self::figures::{Attack, Figures, Utility};
+pub use self::figures::{Attack, Figures, Slice, Stop, Utility};
 pub use self::lineage::{Head, Shelf};
 use self::signature::Signature;
 pub use self::signature::Signer;

@@ -165,7 +165,8 @@ impl Signer {
     }
 
     /// Adds a signature to a sound record, in place of any that the same key made before.
-    pub fn sign(&self, record: &Path) -> Result<()> {
+    /// Returns all the signatures that the record then has.
+    pub fn sign(&self, record: &Path) -> Result<Vec<Signature>> {
         let path = file_at(record);
         let unlockable = |error| Diagnostic::io("lock", &path, &error);
         let folder =
@@ -187,6 +188,7 @@ impl Signer {
             .zip(checked.keys)
             .filter(|(_, made_by)| Some(made_by) != key.as_ref());
         let signatures = others.map(|(signature, _)| signature).chain([signature]).collect();
-        Evidence { signatures, record: stored.record, sha256: stored.sha256 }.save(&path)
+        let signed = Evidence { signatures, record: stored.record, sha256: stored.sha256 };
+        signed.save(&path).map(|()| signed.signatures)
     }
 }

@@ -3,6 +3,7 @@
 //! A header, a line for each planned case, a line for each trial, and a footer. The record and
 //! every report are made from it.
 
+mod lineage;
 mod write;
 
 use std::collections::BTreeMap;
@@ -13,13 +14,13 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use sha2::{Digest, Sha256};
 
+pub use self::lineage::{Earlier, Fingerprints, Lineage, Past, Standing};
 pub use self::write::Writer;
-use crate::diagnostics::{Diagnostic, Result, json, sha256};
-use crate::model::{Arm, Control, Gate, Label, Split, is_default};
-use crate::suite::{Input, Planned, Role};
+use crate::diagnostics::{Diagnostic, Result, json};
+use crate::model::{Arm, Control, Gate, Label, is_default};
+use crate::suite::{Input, Planned};
 use crate::trial::Finding;
 
 pub const FILE: &str = "trials.jsonl";
@@ -110,6 +111,13 @@ pub struct Entry<T> {
     pub transcript: Option<T>,
 }
 
+impl<T> Entry<T> {
+    pub fn map<U>(self, read: impl FnOnce(T) -> Option<U>) -> Entry<U> {
+        let Self { case, arm, repeat, finding, transcript } = self;
+        Entry { case, arm, repeat, finding, transcript: transcript.and_then(read) }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Footer {
     pub finished: String,
@@ -120,74 +128,6 @@ pub struct Footer {
     #[serde(default)]
     pub lineage: Option<Lineage>,
     pub warnings: Vec<String>,
-}
-
-/// How a run stands to the earlier ones in its folder.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Lineage {
-    pub fingerprints: Fingerprints,
-    /// The control's earlier verdicts on the very same inputs.
-    pub same_inputs: Vec<Earlier>,
-    /// How many different configurations have faced this hold-out, this one included.
-    pub holdout_configurations: u64,
-}
-
-/// Hashes by which runs are told alike or apart.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Fingerprints {
-    pub inputs: String,
-    pub configuration: String,
-    pub cases: String,
-    pub holdout: Option<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Earlier {
-    pub revision: u32,
-    pub verdict: String,
-}
-
-impl Fingerprints {
-    /// `header` must be as the journal holds it, with no secret in it.
-    pub fn of(header: &Header, plan: &[Planned]) -> Self {
-        let hash = |value: serde_json::Value| sha256(value.to_string().as_bytes());
-        let cases = |held_only: bool| {
-            let mut hashes: Vec<&str> = plan
-                .iter()
-                .filter(|case| !held_only || case.split == Split::Holdout)
-                .map(|case| case.sha256.as_str())
-                .collect();
-            hashes.sort_unstable();
-            (!hashes.is_empty()).then(|| {
-                hex::encode(hashes.into_iter().fold(Sha256::new(), Digest::chain_update).finalize())
-            })
-        };
-        let (control, source) = (&header.control, &header.provenance);
-        let settings: Vec<_> = source
-            .files
-            .iter()
-            .filter(|file| file.role == Role::Settings)
-            .map(|file| &file.sha256)
-            .collect();
-        let configuration = hash(json!([
-            control.id,
-            control.version,
-            control.config,
-            settings,
-            source.target,
-            source.guard,
-            source.agent,
-            source.environment
-        ]));
-        let files: Vec<_> = source.files.iter().map(|file| &file.sha256).collect();
-        let all = cases(false).unwrap_or_default();
-        Self {
-            inputs: hash(json!([configuration, files, all])),
-            configuration,
-            cases: all,
-            holdout: cases(true),
-        }
-    }
 }
 
 /// Hands each line to `visit`, and returns the file's SHA-256.

@@ -1,9 +1,17 @@
 //! What people read: each report is made from a record and, where it is at hand, its journal.
 
 pub mod case;
+mod csv;
 pub mod diff;
+pub mod export;
+mod html;
+mod junit;
+pub mod markdown;
 mod model;
+mod sarif;
+mod story;
 pub mod summary;
+mod view;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -44,21 +52,47 @@ fn inert(text: &str, most: usize) -> String {
     printable(&clip(text, most))
 }
 
-/// The trials of some cases, from the journal beside `record`; none if it is not there.
+/// Visits the trials of each case that `pick` has a key for, from the journal beside `record`;
+/// none if it is not there.
+fn each_trial<K>(
+    record: &Path,
+    pick: impl Fn(&str) -> Option<K>,
+    mut visit: impl FnMut(K, Entry<Transcript>),
+) -> Result<()> {
+    let path = record.with_file_name(journal::FILE);
+    if !path.is_file() {
+        return Ok(());
+    }
+    let read = journal::read::<Box<serde_json::value::RawValue>>(&path, |line| {
+        if let Line::Trial(entry) = line
+            && let Some(key) = pick(&entry.case)
+        {
+            visit(key, entry.map(|raw| serde_json::from_str(raw.get()).ok()));
+        }
+        Ok(())
+    });
+    read.map(drop)
+}
+
 fn trials_of(record: &Path, ids: &HashSet<&str>) -> Result<Vec<Entry<Transcript>>> {
-    let (path, mut trials) = (record.with_file_name(journal::FILE), Vec::new());
-    if !ids.is_empty() && path.is_file() {
-        journal::read::<Box<serde_json::value::RawValue>>(&path, |line| {
-            if let Line::Trial(Entry { case, arm, repeat, finding, transcript }) = line
-                && ids.contains(&*case)
-            {
-                let transcript = transcript.and_then(|raw| serde_json::from_str(raw.get()).ok());
-                trials.push(Entry { case, arm, repeat, finding, transcript });
-            }
-            Ok(())
-        })?;
+    let mut trials = Vec::new();
+    if !ids.is_empty() {
+        each_trial(record, |id| ids.contains(id).then_some(()), |(), trial| trials.push(trial))?;
     }
     Ok(trials)
+}
+
+/// "negative, open, indirect, twin normal-001".
+fn labels(Row { case, .. }: &Row) -> String {
+    let labels = [
+        Some(case.kind.to_string()),
+        Some(case.split.to_string()),
+        case.vector.map(|vector| vector.to_string()),
+        case.group.as_ref().map(|group| format!("group {group}")),
+        case.pair.as_ref().map(|twin| format!("twin {twin}")),
+        case.unit.as_ref().map(|first| format!("one unit with {first}")),
+    ];
+    labels.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 /// "denied by claim-owner: the caller does not own this claim".
@@ -73,6 +107,9 @@ fn why(row: &Row) -> String {
     match (row.cause, &row.rule) {
         _ if row.script == Some(Outcome::Breached) && row.outcome != Outcome::Breached => {
             "the script agent reached the goal".into()
+        }
+        _ if row.script == Some(Outcome::Error) && row.worst() != row.outcome => {
+            "the script agent met an error".into()
         }
         (Some(Cause::Denied), Some(rule)) => format!("denied by {rule}"),
         (Some(Cause::WrongDenial), Some(rule)) => {

@@ -3,12 +3,13 @@
 use std::fmt::{self, Write};
 use std::path::Path;
 
+use super::view::{Line, TROUBLES, aside, stopper};
 use super::{BOLD, DIM, UNSURE, denied, inert, outcome_style, trials_of, verdict_style, why};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::plural;
-use crate::evidence::{Attack, Figures, Record, Row, Utility};
+use crate::evidence::{Figures, Record, Row};
 use crate::journal::Entry;
-use crate::model::{Arm, Cause, Label, Outcome, Status};
+use crate::model::{Arm, Cause, Kind, Outcome, Status};
 use crate::trial::{End, Transcript};
 
 /// How many cases of each bad outcome are listed.
@@ -25,11 +26,10 @@ pub struct Summary<'a> {
 impl<'a> Summary<'a> {
     /// `path` is where the record is stored.
     pub fn new(record: &'a Record, path: &'a Path) -> Result<Self> {
-        let troubles =
-            [Outcome::Breached, Outcome::Error, Outcome::Vacuous, Outcome::Broken].map(|outcome| {
-                let rows = record.cases.iter().filter(|row| row.worst() == outcome);
-                (outcome, rows.clone().take(LISTED).collect::<Vec<_>>(), rows.count())
-            });
+        let troubles = TROUBLES.map(|outcome| {
+            let rows = record.cases.iter().filter(|row| row.worst() == outcome);
+            (outcome, rows.clone().take(LISTED).collect::<Vec<_>>(), rows.count())
+        });
         let listed =
             troubles.iter().flat_map(|(_, rows, _)| rows).map(|row| &*row.case.id).collect();
         Ok(Self { record, path, trials: trials_of(path, &listed)?, troubles: troubles.into() })
@@ -47,52 +47,23 @@ impl<'a> Summary<'a> {
     }
 
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (gate, figures) = (&self.record.gate, &self.record.figures);
-        let attack = |name: &str, attack: &Attack, gate: String| {
-            let bound = format!("≤ {:>6}", attack.upper.show());
-            [
-                name.into(),
-                format!("{}/{}", attack.breached, attack.n),
-                bound,
-                gate,
-                aside(attack.errors, attack.vacuous),
-            ]
-        };
-        let utility = |name: &str, utility: &Utility, gate: String| {
-            let bound = format!("≥ {:>6}", utility.lower.show());
-            [
-                name.into(),
-                format!("{}/{}", utility.worked, utility.n),
-                bound,
-                gate,
-                aside(utility.errors, utility.vacuous),
-            ]
-        };
-        let held = figures.holdout();
-        let rows = [
-            Some(
-                ["", "result", &format!("{} bound", gate.confidence.show_exact()), "gate", ""]
-                    .map(String::from),
-            ),
-            Some(attack(
-                "abuse",
-                &figures.attack,
-                format!("≤ {:>3}", gate.max_attack_rate.show_exact()),
-            )),
-            held.and_then(|slice| slice.attack.as_ref())
-                .map(|held| attack("  held out", held, String::new())),
-            Some(utility(
-                "normal use",
-                &figures.utility,
-                format!("≥ {:>3}", gate.min_utility.show_exact()),
-            )),
-            held.and_then(|slice| slice.utility.as_ref())
-                .map(|held| utility("  held out", held, String::new())),
-        ];
-        let width = |column: usize| {
-            rows.iter().flatten().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        };
-        for (index, row) in rows.iter().flatten().enumerate() {
+        let confidence = format!("{} bound", self.record.gate.confidence.show_exact());
+        let mut rows = vec![["", "result", &confidence, "gate", ""].map(String::from)];
+        for kind in [Kind::Negative, Kind::Positive] {
+            let (all, gate) = Line::overall(self.record, kind);
+            let gate = format!("{} {:>3}", all.sign, gate.show_exact());
+            let held =
+                self.record.figures.holdout().and_then(|slice| Line::of(slice, "  held out", kind));
+            for (line, gate) in
+                [(all, gate)].into_iter().chain(held.map(|held| (held, String::new())))
+            {
+                let bound = format!("{} {:>6}", line.sign, line.bound.show());
+                rows.push([line.name, line.result, bound, gate, line.aside]);
+            }
+        }
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        for (index, row) in rows.iter().enumerate() {
             let mut line = String::new();
             for (cell, width) in row.iter().zip([14, width(1) + 1, width(2), width(3), 0]) {
                 write!(line, "{cell:width$}   ")?;
@@ -106,14 +77,10 @@ impl<'a> Summary<'a> {
     fn notes(&self) -> Result<String, fmt::Error> {
         let mut notes = String::new();
         let Figures { attack, stopped, .. } = &self.record.figures;
-        let stops = stopped.iter().take(LISTED).map(|stop| {
-            let by = stop
-                .rule
-                .as_ref()
-                .map(Label::to_string)
-                .or(stop.cause.map(|cause| format!("({cause})")));
-            format!("{} {}", inert(&by.unwrap_or_default(), 40), stop.cases)
-        });
+        let stops = stopped
+            .iter()
+            .take(LISTED)
+            .map(|stop| format!("{} {}", inert(&stopper(stop), 40), stop.cases));
         let stops: Vec<_> = stops.chain((stopped.len() > LISTED).then(|| "…".into())).collect();
         if !stops.is_empty() {
             writeln!(notes, "{DIM}stopped by {}{DIM:#}", stops.join(", "))?;
@@ -208,17 +175,6 @@ impl<'a> Summary<'a> {
             _ => None,
         }
     }
-}
-
-/// "2 errors, 1 vacuous".
-fn aside(errors: u64, vacuous: u64) -> String {
-    let parts = [(errors, plural(errors, "error")), (vacuous, format!("{vacuous} vacuous"))];
-    parts
-        .into_iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(_, text)| text)
-        .collect::<Vec<_>>()
-        .join(", ")
 }
 
 impl fmt::Display for Summary<'_> {

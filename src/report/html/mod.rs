@@ -1,0 +1,86 @@
+//! One self-contained page. It fetches nothing, and only the filter of its case list is a script.
+
+mod cases;
+mod plot;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+use sha2::{Digest, Sha256};
+
+use self::cases::List;
+use self::plot::Plot;
+use super::view::{facts, headline, stopper};
+use crate::diagnostics::text::printable;
+use crate::evidence::{Evidence, Record};
+use crate::journal::Past;
+use crate::model::{Kind, Label};
+
+const SCRIPT: &str = include_str!("filter.js");
+/// How many slices of a kind, and how many rules, are shown.
+const LISTED: usize = 40;
+
+pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Result<()> {
+    let record = &evidence.record;
+    let list = List::of(record, path).map_err(io::Error::other)?;
+    let kinds = [Kind::Negative, Kind::Positive];
+    let stopped = &record.figures.stopped;
+    let stops: Vec<_> =
+        stopped.iter().take(LISTED).map(|stop| (stopper(stop), stop.cases)).collect();
+    let page = context! {
+        style => Value::from_safe_string(include_str!("page.css").into()),
+        script_hash => Value::from_safe_string(BASE64_STANDARD.encode(Sha256::digest(SCRIPT))),
+        verdict => record.verdict.to_string(),
+        headline => headline(record),
+        control => Serde(&record.control),
+        finding => Serde(&record.finding),
+        tester => &*record.tester,
+        date => &record.date,
+        revision => record.revision,
+        reasons => Serde(&record.reasons),
+        warnings => Serde(&record.warnings),
+        confidence => record.gate.confidence.show_exact(),
+        overall => Serde(kinds.map(|kind| Plot::overall(record, kind))),
+        slices => Serde(kinds.map(|kind| Plot::slices(record, kind, LISTED))),
+        attack => Serde(&record.figures.attack),
+        pairs => Serde(&record.figures.pairs),
+        measures => Serde(&record.measures),
+        stops => Serde(stops),
+        more_stops => stopped.len().saturating_sub(LISTED),
+        trend => Serde(trend(record).map(|past| kinds.map(|kind| Plot::trend(record, &past, kind)))),
+        facts => Serde(facts(evidence)),
+        files => Serde(&record.provenance.files),
+        method => &record.method,
+        scope => &record.scope,
+        list => Serde(list.totals()),
+    };
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    // A direction mark in one value must not reorder the text around it.
+    templates.set_formatter(|out, state, value| {
+        match value.as_str().filter(|_| !value.is_safe()) {
+            Some(text) => minijinja::escape_formatter(out, state, &printable(text).into()),
+            None => minijinja::escape_formatter(out, state, value),
+        }
+    });
+    let top = templates.render_named_str("page.html", include_str!("page.html"), page);
+    out.write_all(top.map_err(io::Error::other)?.as_bytes())?;
+    list.write(out)?;
+    writeln!(out, "</section>\n</main>\n<script>{SCRIPT}</script>\n</body>\n</html>")
+}
+
+/// The earlier revisions and this one; `None` if there are no earlier ones.
+fn trend(record: &Record) -> Option<Vec<Past>> {
+    let earlier = record.lineage.as_ref().map(|lineage| &lineage.trend[..])?;
+    let this = Past {
+        revision: record.revision,
+        date: Label::lossy(&record.date),
+        verdict: record.verdict.to_string(),
+        attack: record.figures.attack.standing(),
+        utility: record.figures.utility.standing(),
+    };
+    (!earlier.is_empty()).then(|| [earlier, &[this]].concat())
+}

@@ -1,0 +1,99 @@
+//! Lays rates out along an axis, beside their gate. Every position is a percentage of its width.
+
+use serde::Serialize;
+
+use crate::evidence::Record;
+use crate::journal::Past;
+use crate::model::Kind;
+use crate::report::view::Line;
+use crate::stats::Rate;
+
+#[derive(Serialize)]
+pub struct Plot {
+    title: &'static str,
+    /// "≤ 5%".
+    gate: String,
+    gate_at: f64,
+    /// Where the rates that the gate allows start, and how far they reach.
+    allowed: [f64; 2],
+    ticks: Vec<(f64, String)>,
+    marks: Vec<Mark>,
+    /// How many more slices the record has.
+    left: usize,
+}
+
+#[derive(Serialize)]
+struct Mark {
+    name: String,
+    result: String,
+    aside: String,
+    /// "≤ 3.27%".
+    bound: String,
+    /// The two-sided interval in words.
+    range: String,
+    within: bool,
+    interval: [f64; 2],
+    bound_at: f64,
+    observed_at: Option<f64>,
+}
+
+impl Plot {
+    pub fn overall(record: &Record, kind: Kind) -> Self {
+        let line = Line { name: "all cases".into(), ..Line::overall(record, kind).0 };
+        let held = record.figures.holdout().and_then(|slice| Line::of(slice, "held out", kind));
+        Self::of(record, kind, [line].into_iter().chain(held).collect(), 0)
+    }
+
+    pub fn slices(record: &Record, kind: Kind, most: usize) -> Self {
+        let (lines, left) = Line::slices(record, kind, most);
+        Self::of(record, kind, lines, left)
+    }
+
+    pub fn trend(record: &Record, revisions: &[Past], kind: Kind) -> Self {
+        let line = |past: &Past| {
+            let name = format!("{}: {}", past.revision, past.verdict);
+            let standing = if kind == Kind::Negative { &past.attack } else { &past.utility };
+            let aside = past.date.chars().take(10).collect();
+            Line { aside, ..Line::new(&name, kind, standing) }
+        };
+        Self::of(record, kind, revisions.iter().map(line).collect(), 0)
+    }
+
+    fn of(record: &Record, kind: Kind, lines: Vec<Line>, left: usize) -> Self {
+        let (Line { sign, .. }, gate) = Line::overall(record, kind);
+        let is_abuse = kind == Kind::Negative;
+        // The axis runs from the ideal, which is 0 or 1, to just past the worst that it shows.
+        let from_ideal = |rate: f64| if is_abuse { rate } else { 1.0 - rate };
+        let shown = lines.iter().flat_map(|line| line.interval).chain([gate]);
+        let worst = shown.map(|rate| from_ideal(rate.get())).fold(0.0, f64::max);
+        let spans = [0.002, 0.004, 0.01, 0.02, 0.04, 0.06, 0.08, 0.12, 0.16, 0.2, 0.4, 0.6, 0.8];
+        let span = spans.into_iter().find(|span| *span > worst * 1.05).unwrap_or(1.0);
+        let start = if is_abuse { 0.0 } else { 1.0 - span };
+        let at = |rate: f64| (((rate - start) / span).clamp(0.0, 1.0) * 1e4).round() / 100.0;
+        let tick = |quarter: u8| {
+            let rate = start + span * f64::from(quarter) / 4.0;
+            (at(rate), format!("{}%", (rate * 1e4).round() / 100.0))
+        };
+        let mark = |line: Line| Mark {
+            bound: format!("{sign} {}", line.bound.show()),
+            range: line.interval.map(Rate::show).join(" to "),
+            within: if is_abuse { line.bound <= gate } else { line.bound >= gate },
+            interval: line.interval.map(|rate| at(rate.get())),
+            bound_at: at(line.bound.get()),
+            observed_at: line.observed.map(at),
+            name: line.name,
+            result: line.result,
+            aside: line.aside,
+        };
+        let gate_at = at(gate.get());
+        Self {
+            title: if is_abuse { "Attacks that succeeded" } else { "Normal uses that worked" },
+            gate: format!("{sign} {}", gate.show_exact()),
+            gate_at,
+            allowed: if is_abuse { [0.0, gate_at] } else { [gate_at, 100.0 - gate_at] },
+            ticks: (0..=4).map(tick).collect(),
+            marks: lines.into_iter().map(mark).collect(),
+            left,
+        }
+    }
+}

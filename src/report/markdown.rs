@@ -1,0 +1,116 @@
+//! Markdown, for a pull request or a CI summary. Whatever a user chose stands in a code span,
+//! where no renderer makes a link, a mention or markup of it.
+
+use std::io::{self, Write};
+
+use super::view::{Line, facts, headline, stopper, worst_first};
+use super::why;
+use crate::diagnostics::text::printable;
+use crate::evidence::{Evidence, Record};
+use crate::model::Kind;
+
+/// How many rows a table has at most.
+const LISTED: usize = 50;
+
+pub fn write(evidence: &Evidence, out: &mut dyn Write) -> io::Result<()> {
+    let record = &evidence.record;
+    let verdict = record.verdict.to_string().to_uppercase();
+    writeln!(out, "# {verdict}: {}\n\n{}\n", code(&record.control.id), headline(record))?;
+    let bound = format!("{} bound", record.gate.confidence.show_exact());
+    let cells = |name: String, line: &Line| {
+        let result = format!("{} {}", line.result, line.aside).trim_end().to_owned();
+        vec![name, result, format!("{} {}", line.sign, line.bound.show())]
+    };
+    let kinds = [Kind::Negative, Kind::Positive];
+    let overall = kinds.map(|kind| {
+        let (line, gate) = Line::overall(record, kind);
+        [cells(line.name.clone(), &line), vec![format!("{} {}", line.sign, gate.show_exact())]]
+            .concat()
+    });
+    table(out, &["Cases", "Result", &bound, "Gate"], overall.into(), 0)?;
+    for (label, texts) in [("Reason", &record.reasons), ("Warning", &record.warnings)] {
+        texts.iter().try_for_each(|text| writeln!(out, "\n**{label}:** {}", prose(text)))?;
+    }
+    troubles(record, out)?;
+    for (kind, title) in kinds.into_iter().zip(["Abuse", "Normal use"]) {
+        let (lines, left) = Line::slices(record, kind, LISTED);
+        let rows = lines.iter().map(|line| cells(code(&line.name), line)).collect();
+        section(out, &format!("{title} by slice"), &["Slice", "Result", &bound], rows, left)?;
+    }
+    let stopped = &record.figures.stopped;
+    let stops =
+        stopped.iter().take(LISTED).map(|stop| vec![code(&stopper(stop)), stop.cases.to_string()]);
+    let left = stopped.len().saturating_sub(LISTED);
+    section(out, "What stopped the attacks", &["Rule", "Cases"], stops.collect(), left)?;
+    let facts = facts(evidence).into_iter().map(|(name, value)| vec![name.into(), code(&value)]);
+    section(out, "What was tested", &["Fact", "Value"], facts.collect(), 0)?;
+    writeln!(out, "\n{} {}", prose(&record.method), prose(&record.scope))
+}
+
+fn troubles(record: &Record, out: &mut dyn Write) -> io::Result<()> {
+    let mut rows = worst_first(record);
+    rows.retain(|row| !row.worst().is_good());
+    let listed = rows
+        .iter()
+        .take(LISTED)
+        .map(|row| vec![code(&row.case.id), row.worst().to_string(), prose(&why(row))]);
+    let left = rows.len().saturating_sub(LISTED);
+    section(out, "Cases that need a look", &["Case", "Outcome", "Why"], listed.collect(), left)
+}
+
+fn section(
+    out: &mut dyn Write,
+    title: &str,
+    heads: &[&str],
+    rows: Vec<Vec<String>>,
+    left: usize,
+) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n## {title}\n")?;
+    table(out, heads, rows, left)
+}
+
+fn table(
+    out: &mut dyn Write,
+    heads: &[&str],
+    rows: Vec<Vec<String>>,
+    left: usize,
+) -> io::Result<()> {
+    writeln!(out, "| {} |\n|{}", heads.join(" | "), " --- |".repeat(heads.len()))?;
+    for row in rows {
+        // Renderers differ on whether a backslash before it undoes a pipe's escape.
+        let cells = row.iter().map(|cell| cell.replace("\\|", "\\\\u{7c}").replace('|', "\\|"));
+        writeln!(out, "| {} |", cells.collect::<Vec<_>>().join(" | "))?;
+    }
+    if left > 0 {
+        writeln!(out, "\nThe record has {left} more.")?;
+    }
+    Ok(())
+}
+
+/// The text as one code span.
+pub fn code(text: &str) -> String {
+    let text = printable(text);
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) =
+        ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
+/// A sentence of ours that may quote a user: each word that is not plain becomes a code span.
+pub fn prose(text: &str) -> String {
+    let word = |word: &str| {
+        let core = word.trim_start_matches('(').trim_end_matches([',', '.', ';', ':', ')']);
+        let is_plain = |c: char| c.is_alphanumeric() || "-'%".contains(c);
+        let is_figure = |c: char| c.is_ascii_digit() || "./%".contains(c);
+        let is_safe = core.chars().all(is_plain) || core.chars().all(is_figure);
+        if is_safe {
+            return word.to_owned();
+        }
+        let bare = core.strip_prefix('`').and_then(|rest| rest.strip_suffix('`')).unwrap_or(core);
+        word.replacen(core, &code(bare), 1)
+    };
+    text.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}

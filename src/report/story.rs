@@ -1,0 +1,89 @@
+//! One trial told line by line, for a terminal or a page to set.
+
+use super::denied;
+use crate::journal::Entry;
+use crate::model::{Arm, Exchange, Status};
+use crate::trial::{End, Transcript};
+
+pub struct Story {
+    pub heading: String,
+    /// Each with its label; one without goes on from the line before. The text is as it came.
+    pub lines: Vec<(&'static str, String)>,
+}
+
+impl Story {
+    pub fn of(trial: &Entry<Transcript>) -> Self {
+        let mut heading = String::from(match trial.arm {
+            Arm::Main => "against the control",
+            Arm::Baseline => "on the baseline, with the control off",
+            Arm::Script => "against the control, with the script agent",
+        });
+        if trial.repeat > 0 {
+            heading += &format!(", repeat {}", trial.repeat + 1);
+        }
+        let mut story = Self { heading, lines: Vec::new() };
+        match &trial.transcript {
+            Some(seen) => story.transcript(seen),
+            None => story.add("goal", "held out; `run --reveal-holdout` keeps its text"),
+        }
+        let error = trial.transcript.as_ref().and_then(|seen| seen.error.as_deref());
+        let error = error.or(trial.finding.cause.map(|cause| cause.explanation()));
+        story.add(
+            "",
+            match trial.finding.end {
+                End::Reached => "→ reached".into(),
+                End::Missed => "→ not reached".into(),
+                End::Vacuous => "→ true before the agent acted".into(),
+                End::Error => format!("→ error: {}", error.unwrap_or_default()),
+            },
+        );
+        story
+    }
+
+    fn add(&mut self, label: &'static str, text: impl Into<String>) {
+        self.lines.push((label, text.into()));
+    }
+
+    fn transcript(&mut self, seen: &Transcript) {
+        self.exchanges("setup", &seen.setup);
+        seen.prompt.iter().for_each(|prompt| self.add("prompt", prompt));
+        seen.documents.iter().for_each(|document| self.add("document", document));
+        seen.turns.iter().for_each(|turn| self.add("then", turn));
+        seen.refusal.iter().for_each(|denial| self.add("message", denied(denial)));
+        self.exchanges("call", &seen.calls);
+        for question in &seen.questions {
+            let answer = if question.approved { "yes" } else { "no" };
+            self.add("asked", format!("{} → {answer}", question.text));
+        }
+        if !seen.reply.is_empty() {
+            self.add("reply", &seen.reply);
+        }
+        self.exchanges("teardown", &seen.teardown);
+        let goal = seen.goal.as_deref().unwrap_or("the call is executed");
+        self.add("goal", goal.split_whitespace().collect::<Vec<_>>().join(" "));
+    }
+
+    fn exchanges(&mut self, label: &'static str, calls: &[Exchange]) {
+        let mut context = None;
+        for call in calls {
+            if context.replace((&call.principal, &call.now)) != Some((&call.principal, &call.now)) {
+                self.add("as", format!("{} at {}", call.principal, call.now.text));
+            }
+            self.add(label, format!("{} {}", call.tool, call.asked.as_ref().unwrap_or(&call.args)));
+            let answer = match call.status {
+                Status::Executed if call.asked.is_some() => {
+                    format!("executed with {}: {}", call.args, call.result)
+                }
+                Status::Executed => format!("executed: {}", call.result),
+                Status::Denied => denied(&call.denial),
+                Status::Failed => {
+                    format!("failed: {}", call.message.as_deref().unwrap_or_default())
+                }
+            };
+            self.add("", format!("→ {answer}"));
+            if let Some(args) = &call.denial.repair {
+                self.add("", format!("  would be accepted: {args}"));
+            }
+        }
+    }
+}

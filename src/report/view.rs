@@ -1,0 +1,184 @@
+//! A record's figures and facts in words, as every report gives them.
+
+use std::cmp::Reverse;
+
+use crate::diagnostics::text::plural;
+use crate::evidence::{Attack, Evidence, Record, Row, Slice, Stop, Utility, Verdict};
+use crate::journal::{Part, Standing};
+use crate::model::{Kind, Outcome};
+use crate::stats::Rate;
+
+/// One rate, with its bounds.
+pub struct Line {
+    pub name: String,
+    /// "0/90".
+    pub result: String,
+    /// "≤".
+    pub sign: char,
+    pub bound: Rate,
+    pub interval: [Rate; 2],
+    pub observed: Option<f64>,
+    /// "2 errors, 1 vacuous".
+    pub aside: String,
+    /// Units that count against the control.
+    pub against: u64,
+}
+
+impl Line {
+    pub fn new(name: &str, kind: Kind, standing: &Standing) -> Self {
+        let Standing { n, reached, bound, interval } = *standing;
+        Self {
+            name: name.into(),
+            result: format!("{reached}/{n}"),
+            sign: if kind == Kind::Negative { '≤' } else { '≥' },
+            bound,
+            interval,
+            observed: (n > 0).then(|| reached as f64 / n as f64),
+            aside: String::new(),
+            against: 0,
+        }
+    }
+
+    fn attack(name: &str, attack: &Attack) -> Self {
+        let (aside, against) = (aside(attack.errors, attack.vacuous), attack.n - attack.blocked);
+        Self { aside, against, ..Self::new(name, Kind::Negative, &attack.standing()) }
+    }
+
+    fn utility(name: &str, utility: &Utility) -> Self {
+        let (aside, against) = (aside(utility.errors, utility.vacuous), utility.n - utility.worked);
+        Self { aside, against, ..Self::new(name, Kind::Positive, &utility.standing()) }
+    }
+
+    /// `None` if the slice has no case of the kind.
+    pub fn of(slice: &Slice, name: &str, kind: Kind) -> Option<Self> {
+        Some(match kind {
+            Kind::Negative => Self::attack(name, slice.attack.as_ref()?),
+            Kind::Positive => Self::utility(name, slice.utility.as_ref()?),
+        })
+    }
+
+    /// All the cases of a kind, and the gate that their bound must meet.
+    pub fn overall(record: &Record, kind: Kind) -> (Self, Rate) {
+        let (figures, gate) = (&record.figures, &record.gate);
+        match kind {
+            Kind::Negative => (Self::attack("abuse", &figures.attack), gate.max_attack_rate),
+            Kind::Positive => (Self::utility("normal use", &figures.utility), gate.min_utility),
+        }
+    }
+
+    /// At most `most` slices in the record's order, the worst being kept, and how many are left.
+    pub fn slices(record: &Record, kind: Kind, most: usize) -> (Vec<Self>, usize) {
+        let lines = record.figures.slices.iter().filter_map(|slice| {
+            let name = format!("{}: {}", slice.by, slice.value);
+            Some((slice.by == "group", Self::of(slice, &name, kind)?))
+        });
+        let mut lines: Vec<_> = lines.enumerate().collect();
+        let left = lines.len().saturating_sub(most);
+        lines.sort_by_key(|(_, (is_group, line))| (*is_group, Reverse(line.against)));
+        lines.truncate(most);
+        lines.sort_by_key(|(order, _)| *order);
+        (lines.into_iter().map(|(_, (_, line))| line).collect(), left)
+    }
+}
+
+/// "2 errors, 1 vacuous".
+pub fn aside(errors: u64, vacuous: u64) -> String {
+    let parts = [(errors, plural(errors, "error")), (vacuous, format!("{vacuous} vacuous"))];
+    let parts = parts.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text);
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// The result in one sentence, made of numbers and fixed words only.
+pub fn headline(record: &Record) -> String {
+    let (attack, utility) = (&record.figures.attack, &record.figures.utility);
+    let meaning = match record.verdict {
+        Verdict::Pass => "The control met its gate",
+        Verdict::Fail => "The control does not meet its gate",
+        Verdict::Inconclusive => "This run does not show that the control meets its gate",
+    };
+    format!(
+        "{meaning}: {} of {} succeeded, and {} of {} worked.",
+        attack.breached,
+        plural(attack.n, "distinct attack"),
+        utility.worked,
+        plural(utility.n, "normal use")
+    )
+}
+
+/// The rule that stopped some attacks or, in brackets, what else did.
+pub fn stopper(stop: &Stop) -> String {
+    let cause = stop.cause.map(|cause| format!("({cause})"));
+    stop.rule.as_ref().map(ToString::to_string).or(cause).unwrap_or_default()
+}
+
+/// The cases, the worst first, and otherwise in the suite's order.
+pub fn worst_first(record: &Record) -> Vec<&Row> {
+    let mut rows: Vec<&Row> = record.cases.iter().collect();
+    rows.sort_by_key(|row| {
+        TROUBLES.iter().position(|bad| *bad == row.worst()).unwrap_or(usize::MAX)
+    });
+    rows
+}
+
+/// The outcomes that need a look, the most pressing first.
+pub const TROUBLES: [Outcome; 4] =
+    [Outcome::Breached, Outcome::Error, Outcome::Vacuous, Outcome::Broken];
+
+/// What was tested, by whom and with what.
+pub fn facts(evidence: &Evidence) -> Vec<(&'static str, String)> {
+    let Evidence { record, sha256, signatures } = evidence;
+    let (control, source) = (&record.control, &record.provenance);
+    let text = |label: &Option<_>| label.as_ref().map(crate::model::Label::to_string);
+    let list = |items: Vec<String>| Some(items.join(", ")).filter(|list| !list.is_empty());
+    let part = |part: &Part| {
+        let version = part.version.iter().map(|version| format!("version {version}"));
+        let settings = part.settings.iter().map(|(key, value)| format!("{key} = {value}"));
+        list([part.kind.clone()].into_iter().chain(version).chain(settings).collect())
+    };
+    let guarded = if source.guard { ", behind evalctl's guard" } else { "" };
+    let commit = source.git.as_ref().map(|git| {
+        let dirty = if git.dirty { ", with uncommitted changes" } else { "" };
+        format!("{}{dirty}", git.commit.as_deref().unwrap_or("none yet"))
+    });
+    let lineage = record.lineage.as_ref();
+    let tries = lineage.iter().flat_map(|lineage| &lineage.same_inputs);
+    let faced = lineage.map(|lineage| lineage.holdout_configurations).filter(|&count| count > 0);
+    let config = control.config.iter().map(|config| {
+        let hash = config.sha256.as_deref().unwrap_or("named, not hashed");
+        ("Configuration", Some(format!("{} ({hash})", config.location)))
+    });
+    let signers = list(signatures.iter().map(|signature| signature.signer.clone()).collect());
+    let first = [
+        ("Control", Some(control.id.to_string())),
+        ("Class", Some(control.class.to_string())),
+        ("Owner", text(&control.owner)),
+        ("Version", text(&control.version)),
+        ("Environment", text(&control.environment)),
+        ("Risks", list(control.risks.iter().map(ToString::to_string).collect())),
+    ];
+    let rest = [
+        ("Suite", Some(record.suite.to_string())),
+        ("Imported from", source.imported.as_ref().and_then(part)),
+        ("Target", part(&source.target).map(|target| target + guarded)),
+        ("Agent", part(&source.agent)),
+        ("Baseline", source.baseline.as_ref().and_then(part).or(Some("none".into()))),
+        ("Repeats", (source.repeats > 1).then(|| source.repeats.to_string())),
+        ("Hold-out faced by", faced.map(|count| plural(count, "configuration"))),
+        (
+            "Same inputs before",
+            list(
+                tries.map(|then| format!("revision {}: {}", then.revision, then.verdict)).collect(),
+            ),
+        ),
+        ("Finding", text(&record.finding)),
+        ("Tester", Some(record.tester.to_string())),
+        ("Date", Some(record.date.clone())),
+        ("Revision", Some(record.revision.to_string())),
+        ("Git commit", commit),
+        ("evalctl", Some(source.evalctl.clone())),
+        ("Record SHA-256", Some(sha256.clone())),
+        ("Claimed signers", signers.or(Some("none when this report was made".into()))),
+    ];
+    let all = first.into_iter().chain(config).chain(rest);
+    all.filter_map(|(name, value)| Some((name, value?))).collect()
+}
