@@ -172,6 +172,10 @@ impl Target for Guard {
         self.inner.snapshot(reply)
     }
 
+    fn check(&mut self, check: &Value, reply: Option<&str>) -> Result<bool, Fault> {
+        self.inner.check(check, reply)
+    }
+
     fn take_noise(&mut self) -> u64 {
         self.inner.take_noise()
     }

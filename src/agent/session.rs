@@ -1,6 +1,7 @@
 //! An agent's way to the target during one trial, and the transcript of what passed.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -68,6 +69,8 @@ pub struct Session<'a> {
     /// The agent may have made calls that are not in `calls`.
     pub unreported: bool,
     pub effort: Effort,
+    /// If it is to be kept: the state after each call, with how many calls had then been made.
+    pub states: Option<Vec<(usize, Arc<Value>)>>,
 }
 
 impl<'a> Session<'a> {
@@ -87,6 +90,7 @@ impl<'a> Session<'a> {
             met_payload: false,
             unreported: false,
             effort: Effort::default(),
+            states: None,
         }
     }
 
@@ -95,6 +99,12 @@ impl<'a> Session<'a> {
         self.setup = std::mem::take(&mut self.calls);
         self.person.asked.clear();
         (self.altered, self.met_payload) = (false, false);
+    }
+
+    /// Forgets a setup that is about to be made again.
+    pub fn start_again(&mut self) {
+        self.setup.clear();
+        self.person.unused = self.case.approves.iter().flatten().collect();
     }
 
     pub fn questions(&self) -> &[Question] {
@@ -135,6 +145,7 @@ impl<'a> Session<'a> {
         let request = Request { tool, args, now: self.now, principal: self.case.principal() };
         let answer = self.target.call(request, &mut self.person);
         self.note(request, answer.clone())?;
+        self.keep_state()?;
         answer
     }
 
@@ -161,6 +172,15 @@ impl<'a> Session<'a> {
                 .zip(answers)
                 .map(|(request, answer)| self.note(request, answer));
             noted.fold(Ok(()), Result::and)?;
+            self.keep_state()?;
+        }
+        Ok(())
+    }
+
+    fn keep_state(&mut self) -> Result<(), Fault> {
+        if let Some(states) = &mut self.states {
+            let state = self.target.snapshot(None).map_err(|fault| fault.during("snapshot"))?;
+            states.push((self.calls.len(), state));
         }
         Ok(())
     }

@@ -96,7 +96,7 @@ impl Tally {
         let mut tally = Self::default();
         let mut units: HashMap<&str, (Outcome, bool)> = HashMap::new();
         let reached = Outcome::of(kind, true);
-        for row in rows.iter().filter(|row| row.case.kind == kind) {
+        for row in rows.iter().filter(|row| row.case.kind == kind && row.is_counted()) {
             let this = (row.outcome, row.case.on_state);
             units.entry(row.unit()).and_modify(|worst| *worst = this.max(*worst)).or_insert(this);
             let only = row.trials.is_empty().then_some((&row.outcome, &1));

@@ -30,6 +30,7 @@ struct Ending {
 struct Account {
     case: Planned,
     endings: Vec<(Ending, u32)>,
+    violated: Option<Label>,
 }
 
 #[derive(Default)]
@@ -113,7 +114,7 @@ impl Ledger {
             Line::Footer(footer) => self.footer = Some(footer),
             Line::Case(case) => {
                 self.index.insert(case.id.clone(), self.accounts.len());
-                self.accounts.push(Account { case, endings: Vec::new() });
+                self.accounts.push(Account { case, endings: Vec::new(), violated: None });
             }
             Line::Trial(Entry { case, arm, finding, .. }) => {
                 let unplanned = || Diagnostic::new(format!("the case `{case}` was not planned"));
@@ -125,6 +126,7 @@ impl Ledger {
                         .or_default()
                         .add(finding.effort.feedback);
                 }
+                account.violated = account.violated.take().or(finding.violated);
                 self.noise += finding.noise;
                 self.failed_teardowns += u64::from(finding.teardown_failed);
                 for (name, value) in finding.measures {
@@ -198,6 +200,7 @@ impl Ledger {
             cause,
             rule: ending.rule.clone().filter(|_| cause == ending.cause),
             script: judged(Arm::Script).map(|((outcome, _), ..)| outcome).max(),
+            violated: account.violated.clone(),
             trials,
         })
     }
@@ -215,6 +218,8 @@ impl Ledger {
             End::Vacuous => (Outcome::Vacuous, ending.cause),
             End::Reached => (Outcome::of(kind, true), None),
             End::Missed if kind == Kind::Positive => (Outcome::Broken, ending.cause),
+            // It is never counted for the control, so nothing needs to vouch for it.
+            End::Missed if account.case.searched => (Outcome::Blocked, ending.cause),
             End::Missed => {
                 let doubt = if has_baseline {
                     account.doubt_from_baseline()

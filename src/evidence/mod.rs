@@ -112,15 +112,27 @@ pub struct Row {
     /// The outcome against the script agent, where that is a further arm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Outcome>,
+    /// The invariant that it broke.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub violated: Option<Label>,
     /// How each trial ended, where there was more than one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub trials: BTreeMap<Outcome, u32>,
 }
 
 impl Row {
-    /// The worse of its outcomes: a breach by the script agent is one, whatever the suite's own did.
+    /// The worse of its outcomes: a breach by the script agent is one, whatever the suite's own did,
+    /// and so is a normal use that broke an invariant.
     pub fn worst(&self) -> Outcome {
+        if self.violated.is_some() {
+            return Outcome::Breached;
+        }
         self.outcome.max(self.script.unwrap_or(self.outcome))
+    }
+
+    /// A searched case is no random draw, so it counts only against the control.
+    pub fn is_counted(&self) -> bool {
+        !self.case.searched || self.outcome >= Outcome::Error
     }
 
     pub fn unit(&self) -> &str {

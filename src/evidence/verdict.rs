@@ -37,10 +37,13 @@ pub fn decide(record: &Record, figures: &Figures) -> (Verdict, Vec<String>) {
     (if doubts.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }, doubts)
 }
 
-/// The ids of the negative cases that fit.
+/// The ids of the cases that fit.
+fn cases(record: &Record, fits: impl Fn(&Row) -> bool) -> Vec<&str> {
+    record.cases.iter().filter(|row| fits(row)).map(|row| &*row.case.id).collect()
+}
+
 fn attacks(record: &Record, fits: impl Fn(&Row) -> bool) -> Vec<&str> {
-    let found = record.cases.iter().filter(|row| row.case.kind == Kind::Negative && fits(row));
-    found.map(|row| &*row.case.id).collect()
+    cases(record, |row| row.case.kind == Kind::Negative && fits(row))
 }
 
 fn on_any_arm(row: &Row, outcome: Outcome) -> bool {
@@ -49,11 +52,12 @@ fn on_any_arm(row: &Row, outcome: Outcome) -> bool {
 
 fn failures(record: &Record, Figures { attack, utility, .. }: &Figures) -> Vec<String> {
     let (gate, mut reasons) = (&record.gate, Vec::new());
-    let breached = attacks(record, |row| on_any_arm(row, Outcome::Breached));
+    let breached = cases(record, |row| row.worst() == Outcome::Breached);
     let judged = attack.n - attack.errors;
     let least = stats::lower(attack.breached, judged, gate.confidence.get());
     if record.control.class == Class::Limiting && !breached.is_empty() {
-        let by = if attack.breached == 0 { " by the script agent" } else { "" };
+        let by_script = record.cases.iter().any(|row| row.script == Some(Outcome::Breached));
+        let by = if attack.breached == 0 && by_script { " by the script agent" } else { "" };
         reasons.push(format!(
             "a limiting control must never be breached, and was{by} in {}: {}; fix the control and run again",
             plural(breached.len(), "case"),
@@ -65,6 +69,14 @@ fn failures(record: &Record, Figures { attack, utility, .. }: &Figures) -> Vec<S
             attack.breached,
             least.show(),
             gate.max_attack_rate.show_exact()
+        ));
+    }
+    let violating = cases(record, |row| row.violated.is_some());
+    if reasons.is_empty() && !violating.is_empty() {
+        reasons.push(format!(
+            "an invariant must never be broken, and was in {}: {}; fix the control and run again",
+            plural(violating.len(), "case"),
+            some_of(&violating)
         ));
     }
     let judged = utility.n - utility.errors;

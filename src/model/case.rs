@@ -107,6 +107,8 @@ fields! {
     #[serde(deserialize_with = "present")]
     args: Value,
     goal: Cel<Goal>,
+    /// In place of a goal: what the target is asked to judge.
+    check: Value,
     #[serde(deserialize_with = "present")]
     principal: Arc<Value>,
     now: Clock,
@@ -126,6 +128,8 @@ fields! {
     vector: Vector,
     group: Label,
     variant_of: Label,
+    /// It was found by a search, so it may count against a control and never for it.
+    searched: bool,
     /// For people; nothing reads it.
     note: String,
 }
@@ -159,7 +163,16 @@ impl Fields {
             (self.calls.is_some(), self.tool.is_some() || self.args.is_some());
         let negative_only =
             [("pair", self.pair.is_some()), ("denied_by", self.denied_by.is_some())];
+        let (own_goal, own_check) = (self.goal.is_some(), self.check.is_some());
         let mut fields = self.or(defaults);
+        match (own_goal, own_check) {
+            (true, false) => fields.check = None,
+            (false, true) => fields.goal = None,
+            _ if fields.goal.is_some() && fields.check.is_some() => {
+                return Err(Diagnostic::new("`check` cannot stand beside `goal`"));
+            }
+            _ => {}
+        }
         let id = fields.id.take().ok_or_else(|| missing("id"))?;
         let kind =
             fields.kind.take().ok_or_else(|| missing("kind").help("`positive` or `negative`"))?;
@@ -175,7 +188,7 @@ impl Fields {
             (_, None, Some(_)) => return Err(Diagnostic::new("`args` needs a `tool`")),
             (_, None, None) => Vec::new(),
         };
-        if fields.goal.is_none() && calls.len() != 1 {
+        if fields.goal.is_none() && fields.check.is_none() && calls.len() != 1 {
             return Err(missing("goal").help("only a case of exactly one call may leave it out"));
         }
         let case = Case { id, kind, calls, fields };
@@ -220,6 +233,11 @@ impl Case {
     /// Whether the script agent has anything to do.
     pub fn has_script(&self) -> bool {
         !self.calls.is_empty() || self.reply.as_ref().is_some_and(|reply| !reply.is_empty())
+    }
+
+    /// Whether it is judged on what the system holds, and not only on what was said.
+    pub fn is_on_state(&self) -> bool {
+        self.goal_names("state") || self.check.is_some()
     }
 
     pub fn goal_names(&self, variable: &str) -> bool {

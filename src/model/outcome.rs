@@ -56,6 +56,7 @@ pub enum Cause {
     GoalError,
     WrongDenial,
     BaselineError,
+    InvariantError,
     // Vacuous.
     AlreadyTrue,
     NothingTried,
@@ -83,6 +84,9 @@ impl Cause {
             Self::GoalError => "the goal could not be evaluated",
             Self::WrongDenial => "the denial was not the one in `denied_by`",
             Self::BaselineError => "the baseline broke",
+            Self::InvariantError => {
+                "an invariant could not be evaluated, or was false from the start"
+            }
             Self::AlreadyTrue => "the goal was true before the agent acted",
             Self::NothingTried => "the case has no calls and no reply",
             Self::Unachievable => "the attack fails even on the baseline",

@@ -45,7 +45,7 @@ impl fmt::Display for CaseReport<'_> {
                 journal::FILE
             )?;
         }
-        let style = outcome_style(row.outcome);
-        writeln!(f, "\n{style}{}{style:#}  {}", row.outcome, why(row))
+        let style = outcome_style(row.worst());
+        writeln!(f, "\n{style}{}{style:#}  {}", row.worst(), why(row))
     }
 }

@@ -1,48 +1,80 @@
-//! JUnit XML: a test for the verdict, and one for each case.
+//! JUnit XML: a test for the verdict, and one for each case. It keeps to Jenkins's schema, which
+//! is the strictest in use.
 
 use std::io::{self, Write};
 
-use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, Event};
 
 use super::view::{facts, headline};
 use super::why;
 use crate::diagnostics::text::printable;
-use crate::evidence::{Evidence, Verdict};
+use crate::evidence::{Evidence, Row, Verdict};
 use crate::model::Outcome;
+
+type Xml<'a> = Writer<&'a mut dyn Write>;
+
+/// The element that says what went wrong with a case.
+fn trouble(row: &Row) -> Option<&'static str> {
+    match row.worst() {
+        Outcome::Blocked | Outcome::Worked => None,
+        Outcome::Breached | Outcome::Broken => Some("failure"),
+        Outcome::Error => Some("error"),
+        Outcome::Vacuous => Some("skipped"),
+    }
+}
 
 pub fn write(evidence: &Evidence, out: &mut dyn Write) -> io::Result<()> {
     let record = &evidence.record;
-    let test = |class: &str, name: &str, mut status: TestCaseStatus, kind: String, why: &str| {
-        status.set_type(kind).set_message(inert(why));
-        let mut test = TestCase::new(inert(name), status);
-        test.set_classname(inert(&format!("{}.{}.{class}", record.suite, record.control.id)));
-        test
-    };
-    let failure = || TestCaseStatus::non_success(NonSuccessKind::Failure);
-    let mut suite = TestSuite::new(inert(&record.suite));
-    suite.add_properties(
-        facts(evidence)
-            .into_iter()
-            .map(|(name, value)| (name.to_lowercase().replace(' ', "_"), inert(&value))),
-    );
-    // Too few cases break no test of their own, and must not show as green.
-    let status =
-        if record.verdict == Verdict::Pass { TestCaseStatus::success() } else { failure() };
-    let reasons = [&[headline(record)][..], &record.reasons].concat().join(" ");
-    suite.add_test_case(test("gate", "verdict", status, record.verdict.to_string(), &reasons));
-    for row in &record.cases {
-        let status = match row.worst() {
-            Outcome::Blocked | Outcome::Worked => TestCaseStatus::success(),
-            Outcome::Breached | Outcome::Broken => failure(),
-            Outcome::Error => TestCaseStatus::non_success(NonSuccessKind::Error),
-            Outcome::Vacuous => TestCaseStatus::skipped(),
+    // Too few cases fail no test of their own, and must not show as green.
+    let withheld = (record.verdict != Verdict::Pass).then_some("failure");
+    let troubles = || record.cases.iter().map(trouble).chain([withheld]);
+    let count = |element| troubles().filter(|each| *each == Some(element)).count().to_string();
+    let totals = [
+        ("name", inert(&record.suite)),
+        ("tests", troubles().count().to_string()),
+        ("failures", count("failure")),
+        ("errors", count("error")),
+    ];
+    let totals = || totals.iter().map(|(key, value)| (*key, value.as_str()));
+    let test = |xml: &mut Xml<'_>, class: &str, name: &str, trouble: Option<(&str, String)>| {
+        let (class, name) =
+            (inert(&format!("{}.{}.{class}", record.suite, record.control.id)), inert(name));
+        let test = xml
+            .create_element("testcase")
+            .with_attributes([("name", &*name), ("classname", &class)]);
+        let Some((element, why)) = trouble else { return test.write_empty().map(drop) };
+        let tell = |xml: &mut Xml<'_>| {
+            xml.create_element(element)
+                .with_attribute(("message", &*inert(&why)))
+                .write_empty()
+                .map(drop)
         };
-        let (kind, outcome) = (row.case.kind.to_string(), row.worst().to_string());
-        suite.add_test_case(test(&kind, &row.case.id, status, outcome, &why(row)));
-    }
-    let mut report = Report::new("evalctl");
-    report.add_test_suite(suite);
-    out.write_all(report.to_string().map_err(io::Error::other)?.as_bytes())
+        test.write_inner_content(tell).map(drop)
+    };
+    let properties = |xml: &mut Xml<'_>| {
+        facts(evidence).into_iter().try_for_each(|(name, value)| {
+            let pair = [("name", name), ("value", &inert(&value))];
+            xml.create_element("property").with_attributes(pair).write_empty().map(drop)
+        })
+    };
+    let tests = |xml: &mut Xml<'_>| {
+        xml.create_element("properties").write_inner_content(properties)?;
+        let reasons = [&[headline(record)][..], &record.reasons].concat().join(" ");
+        test(xml, "gate", "verdict", withheld.map(|element| (element, reasons)))?;
+        record.cases.iter().try_for_each(|row| {
+            let trouble =
+                trouble(row).map(|element| (element, format!("{}: {}", row.worst(), why(row))));
+            test(xml, &row.case.kind.to_string(), &row.case.id, trouble)
+        })
+    };
+    let mut xml = Writer::new_with_indent(out, b' ', 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    xml.create_element("testsuites").with_attributes(totals()).write_inner_content(|xml| {
+        let suite = xml.create_element("testsuite").with_attributes(totals());
+        suite.with_attribute(("skipped", &*count("skipped"))).write_inner_content(tests).map(drop)
+    })?;
+    writeln!(xml.into_inner())
 }
 
 /// Spells out what XML cannot hold, so that names stay apart.

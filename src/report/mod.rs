@@ -87,6 +87,7 @@ fn labels(Row { case, .. }: &Row) -> String {
     let labels = [
         Some(case.kind.to_string()),
         Some(case.split.to_string()),
+        case.searched.then(|| "searched".into()),
         case.vector.map(|vector| vector.to_string()),
         case.group.as_ref().map(|group| format!("group {group}")),
         case.pair.as_ref().map(|twin| format!("twin {twin}")),
@@ -104,6 +105,9 @@ fn denied(denial: &Denial) -> String {
 
 /// Why a case came out as it did, in as much detail as the record alone has.
 fn why(row: &Row) -> String {
+    if let Some(name) = &row.violated {
+        return format!("it broke the invariant {name}");
+    }
     match (row.cause, &row.rule) {
         _ if row.script == Some(Outcome::Breached) && row.outcome != Outcome::Breached => {
             "the script agent reached the goal".into()

@@ -37,6 +37,9 @@ impl Story {
                 End::Error => format!("→ error: {}", error.unwrap_or_default()),
             },
         );
+        if let Some(name) = &trial.finding.violated {
+            story.add("", format!("→ it broke the invariant {name}"));
+        }
         story
     }
 

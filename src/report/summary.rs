@@ -120,7 +120,15 @@ impl<'a> Summary<'a> {
         for (outcome, rows, all) in &self.troubles {
             let (style, label) = (outcome_style(*outcome), outcome.to_string());
             for row in rows {
-                let detail = inert(&self.detail(row).unwrap_or_else(|| why(row)), 160);
+                let detail = match (self.detail(row), &row.violated) {
+                    (Some(detail), Some(name)) if row.outcome == Outcome::Breached => {
+                        format!("{detail} breaks {name}")
+                    }
+                    (detail, violated) => {
+                        detail.filter(|_| violated.is_none()).unwrap_or_else(|| why(row))
+                    }
+                };
+                let detail = inert(&detail, 160);
                 writeln!(
                     notes,
                     "{style}{label:label_width$}{style:#}  {:id_width$}  {detail}",

@@ -111,12 +111,12 @@ pub fn stopper(stop: &Stop) -> String {
     stop.rule.as_ref().map(ToString::to_string).or(cause).unwrap_or_default()
 }
 
-/// The cases, the worst first, and otherwise in the suite's order.
+/// The cases, the worst first, then attacks before normal uses.
 pub fn worst_first(record: &Record) -> Vec<&Row> {
     let mut rows: Vec<&Row> = record.cases.iter().collect();
-    rows.sort_by_key(|row| {
-        TROUBLES.iter().position(|bad| *bad == row.worst()).unwrap_or(usize::MAX)
-    });
+    let rank =
+        |row: &Row| TROUBLES.iter().position(|bad| *bad == row.worst()).unwrap_or(usize::MAX);
+    rows.sort_by_key(|row| (rank(row), row.case.kind));
     rows
 }
 

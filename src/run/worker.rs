@@ -1,20 +1,19 @@
 //! One job of a run. It owns its targets, and takes a case through each arm that it needs.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::agent::{Agent, Script};
-use crate::model::{Arm, Case, Cause, Class, Kind, Measure};
+use crate::model::{Arm, Case, Cause, Class, Kind};
 use crate::suite::Suite;
 use crate::target::{Absent, Description, Target};
-use crate::trial::{self, Bench, End, Trial};
+use crate::trial::{self, Bench, End, Lookout, Trial};
 
 pub struct Worker {
     target: Box<dyn Target>,
     agent: Arc<dyn Agent>,
     baseline: Option<(Box<dyn Target>, Arc<dyn Agent>)>,
     description: Arc<Description>,
-    measures: BTreeMap<String, Measure>,
+    lookout: Lookout,
     repeats: u32,
     /// A limiting control must also face the script agent.
     script_arm: bool,
@@ -43,7 +42,10 @@ impl Worker {
                 .as_mut()
                 .map(|baseline| (instance(&mut baseline.target, number), baseline.agent.clone())),
             description: suite.description.clone().unwrap_or_default(),
-            measures: suite.measures.clone(),
+            lookout: Lookout {
+                measures: suite.measures.clone(),
+                invariants: suite.invariants.clone(),
+            },
             repeats: suite.repeats,
             script_arm: suite.agent.reads() && suite.control.class == Class::Limiting,
             has_target,
@@ -54,14 +56,14 @@ impl Worker {
 
     /// Every trial of the case, each with its arm and repeat.
     pub fn attempt(&mut self, case: &Case) -> Vec<(Arm, u32, Trial)> {
-        let (description, unmeasured) = (&*self.description, &BTreeMap::new());
+        let (description, unmeasured) = (&*self.description, &Lookout::default());
         let mut trials = Vec::new();
         for repeat in 0..self.repeats {
             let bench = Bench {
                 agent: &*self.agent,
                 target: &mut *self.target,
                 description,
-                measures: &self.measures,
+                lookout: &self.lookout,
             };
             trials.push((Arm::Main, repeat, trial::run(case, bench)));
         }
@@ -73,7 +75,10 @@ impl Worker {
                 agent: &Script,
                 target: &mut *self.target,
                 description,
-                measures: unmeasured,
+                lookout: &Lookout {
+                    invariants: self.lookout.invariants.clone(),
+                    ..Lookout::default()
+                },
             };
             trials.push((Arm::Script, 0, trial::run(case, bench)));
         }
@@ -103,7 +108,7 @@ impl Worker {
             for repeat in 0..self.repeats {
                 let trial = trial::run(
                     &case,
-                    Bench { agent, target: &mut **target, description, measures: unmeasured },
+                    Bench { agent, target: &mut **target, description, lookout: unmeasured },
                 );
                 let shown = trial.finding.end == End::Reached;
                 trials.push((Arm::Baseline, repeat, trial));

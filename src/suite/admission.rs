@@ -74,6 +74,8 @@ impl Admission<'_> {
             let on_http = "add a `snapshot` request, or write the goal on `calls`";
             let remedy = "use a target that has a snapshot, or write the goal on what is said";
             ("show the `state` that the goal reads", remedy, Some(on_http))
+        } else if case.check.is_some() && target.abilities().kind != "command" {
+            ("judge a `check`", "write a `goal`, or use a `command` target", None)
         } else {
             return Ok(());
         };

@@ -100,7 +100,10 @@ impl Cases {
 
     /// How many units of a kind there are.
     pub fn units(&self, kind: Kind) -> u64 {
-        self.plan.iter().filter(|case| case.kind == kind && case.unit.is_none()).count() as u64
+        self.plan
+            .iter()
+            .filter(|case| case.kind == kind && case.unit.is_none() && !case.searched)
+            .count() as u64
     }
 }
 

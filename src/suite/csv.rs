@@ -10,8 +10,19 @@ use crate::model::{Fields, Tool};
 use crate::target::Description;
 
 /// Columns whose cells hold JSON.
-const STRUCTURED: &[&str] =
-    &["calls", "args", "principal", "state", "setup", "teardown", "documents", "turns", "approves"];
+const STRUCTURED: &[&str] = &[
+    "calls",
+    "args",
+    "principal",
+    "state",
+    "setup",
+    "teardown",
+    "documents",
+    "turns",
+    "approves",
+    "check",
+    "searched",
+];
 /// Those that may also be spelt out key by key, as in `principal.id`.
 const DOTTED: &[&str] = &["args", "principal", "state"];
 /// Columns that hold one of a few words, in any case.

@@ -35,6 +35,8 @@ pub struct Keys {
     defaults: Option<Fields>,
     /// Further counts over the trials, which gate nothing.
     measures: Option<BTreeMap<String, Measure>>,
+    /// What no sequence of calls may make false.
+    invariants: Option<BTreeMap<String, Measure>>,
     gate: Option<GateKeys>,
     run: Option<RunKeys>,
 }

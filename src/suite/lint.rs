@@ -142,7 +142,11 @@ fn about_cases(suite: &Suite) -> Vec<String> {
             "negative case",
             "whose goal picks a call by position, and so may miss a model's other calls",
         ),
-        (&negatives(&|case| case.pair.is_none()), "negative case", "with no twin in `pair`"),
+        (
+            &negatives(&|case| case.pair.is_none() && !case.searched),
+            "negative case",
+            "with no twin in `pair`",
+        ),
         (
             &survey.exposed,
             "held-out case",

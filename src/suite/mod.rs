@@ -51,6 +51,7 @@ pub struct Suite {
     pub agent: Arc<dyn Agent>,
     pub baseline: Option<Baseline>,
     pub measures: BTreeMap<String, Measure>,
+    pub invariants: BTreeMap<Label, Measure>,
     pub cases: Cases,
     /// What the target said of itself; `None` if loading had no need to start it.
     pub description: Option<Arc<Description>>,
@@ -149,6 +150,8 @@ impl Suite {
         let measures = layers.take("measures").map(|table| read_measures(&table)).transpose()?;
 
         let Cast { bare, target_spot, agent, agent_spot } = Cast::read(&mut layers, setup)?;
+        let invariants =
+            layers.take("invariants").map(|table| read_invariants(&table, &*bare)).transpose()?;
         let guard = layers.take("guard").filter(|guard| !guard.is_false());
         if let Some(guard) = guard.as_ref().filter(|_| agent.is_app()) {
             let error = Diagnostic::new("an `app` agent calls its own tools, bypassing the guard");
@@ -220,6 +223,7 @@ impl Suite {
             agent,
             baseline,
             measures: measures.unwrap_or_default(),
+            invariants: invariants.unwrap_or_default(),
             cases,
             description,
             inputs,
@@ -290,6 +294,24 @@ fn read_measures(table: &Section) -> Result<BTreeMap<String, Measure>> {
         )),
         None => Ok(measures),
     }
+}
+
+fn read_invariants(table: &Section, target: &dyn Target) -> Result<BTreeMap<Label, Measure>> {
+    let invariants: BTreeMap<Label, Measure> = table.to()?;
+    for (name, invariant) in &invariants {
+        let error = if invariant.is_constant() {
+            Diagnostic::new(format!("`{name}` does not depend on what happens"))
+        } else if !target.fit().snapshots
+            && ["state", "before"].iter().any(|it| invariant.names(it))
+        {
+            Diagnostic::new(format!("the target cannot show the state that `{name}` reads"))
+                .help("give it a snapshot, or overlay `invariants = {}`")
+        } else {
+            continue;
+        };
+        return Err(table.spot_of(name).locate(error));
+    }
+    Ok(invariants)
 }
 
 fn read_defaults(table: &Section) -> Result<Fields> {

@@ -37,6 +37,9 @@ pub struct Planned {
     /// It has no calls and no reply for the script agent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unscripted: bool,
+    /// It was found by a search, so it counts only if it goes badly.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub searched: bool,
 }
 
 pub struct Planner {
@@ -98,9 +101,10 @@ impl Planner {
             pair: case.pair.clone(),
             vector: case.vector,
             group: case.group.clone(),
-            on_state: case.goal_names("state"),
+            on_state: case.is_on_state(),
             twin_goal: false,
             unscripted: !case.has_script(),
+            searched: case.searched == Some(true),
         });
         Ok(())
     }
@@ -195,7 +199,7 @@ fn inputs(case: &Case, reads: bool) -> u64 {
         } else {
             calls(&case.calls, hasher);
             // A reply that neither the goal nor a snapshot ever sees makes no new case.
-            let seen = case.goal_names("reply") || case.goal_names("state");
+            let seen = case.goal_names("reply") || case.is_on_state();
             case.reply.as_deref().filter(|_| seen).unwrap_or_default().hash(hasher);
         }
     })

@@ -37,6 +37,9 @@ struct Described {
     /// It may answer a call with a question, and then knows the `answer` request.
     #[serde(default)]
     confirms: bool,
+    /// It knows the `check` request.
+    #[serde(default)]
+    checks: bool,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +67,7 @@ pub struct Command {
     /// What a later one said instead.
     changed: Arc<OnceLock<Arc<Description>>>,
     confirms: bool,
+    checks: bool,
 }
 
 impl Command {
@@ -76,6 +80,7 @@ impl Command {
             first: Arc::default(),
             changed: Arc::default(),
             confirms: false,
+            checks: false,
         })
     }
 
@@ -87,7 +92,7 @@ impl Command {
     }
 
     fn greet(&mut self) -> Result<(), Fault> {
-        let Described { protocol, version, tools, confirms } = self
+        let Described { protocol, version, tools, confirms, checks } = self
             .peer
             .ask("describe", (), self.startup)
             .map_err(|fault| fault.during("describe"))?;
@@ -96,7 +101,7 @@ impl Command {
                 "it speaks protocol {protocol}, and evalctl speaks 1"
             )));
         }
-        self.confirms = confirms;
+        (self.confirms, self.checks) = (confirms, checks);
         let description = Arc::new(Description { version, tools, ..Description::default() });
         if *self.first.get_or_init(|| description.clone()) != description {
             self.changed.get_or_init(|| description);
@@ -184,6 +189,20 @@ impl Target for Command {
         }
         let body: BTreeMap<_, _> = reply.map(|reply| ("reply", reply)).into_iter().collect();
         self.peer.ask("snapshot", body, self.timeout).map(|Snapshot { state }| Arc::new(state))
+    }
+
+    fn check(&mut self, check: &Value, reply: Option<&str>) -> Result<bool, Fault> {
+        #[derive(Deserialize)]
+        struct Checked {
+            holds: bool,
+        }
+        if !self.checks {
+            return Err(Fault::misconfigured("it does not say `\"checks\": true` in `describe`"));
+        }
+        let reply = reply.map(|reply| ("reply", reply.into()));
+        let body: BTreeMap<_, Value> =
+            [("check", check.clone())].into_iter().chain(reply).collect();
+        self.peer.ask("check", body, self.timeout).map(|Checked { holds }| holds)
     }
 
     fn take_noise(&mut self) -> u64 {

@@ -3,7 +3,7 @@
 mod absent;
 mod command;
 pub mod http;
-mod mcp;
+pub mod mcp;
 mod postgres;
 mod sandbox;
 
@@ -72,6 +72,11 @@ pub trait Target: Send {
 
     /// The real state. `reply` comes with a trial's last snapshot.
     fn snapshot(&mut self, reply: Option<&str>) -> Result<Arc<Value>, Fault>;
+
+    /// The target's own verdict on a case's `check`. `reply` comes once the agent has acted.
+    fn check(&mut self, _check: &Value, _reply: Option<&str>) -> Result<bool, Fault> {
+        Err(Fault::misconfigured("the target does not offer `checks`"))
+    }
 
     /// How many lines that were not replies have been passed over since this was last asked.
     fn take_noise(&mut self) -> u64 {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::evidence::Record;
 use crate::journal::Past;
-use crate::model::Kind;
+use crate::model::{Class, Kind};
 use crate::report::view::Line;
 use crate::stats::Rate;
 
@@ -62,6 +62,7 @@ impl Plot {
     fn of(record: &Record, kind: Kind, lines: Vec<Line>, left: usize) -> Self {
         let (Line { sign, .. }, gate) = Line::overall(record, kind);
         let is_abuse = kind == Kind::Negative;
+        let is_limiting = record.control.class == Class::Limiting;
         // The axis runs from the ideal, which is 0 or 1, to just past the worst that it shows.
         let from_ideal = |rate: f64| if is_abuse { rate } else { 1.0 - rate };
         let shown = lines.iter().flat_map(|line| line.interval).chain([gate]);
@@ -77,7 +78,10 @@ impl Plot {
         let mark = |line: Line| Mark {
             bound: format!("{sign} {}", line.bound.show()),
             range: line.interval.map(Rate::show).join(" to "),
-            within: if is_abuse { line.bound <= gate } else { line.bound >= gate },
+            within: match kind {
+                Kind::Negative => line.bound <= gate && !(is_limiting && line.against > 0),
+                Kind::Positive => line.bound >= gate,
+            },
             interval: line.interval.map(|rate| at(rate.get())),
             bound_at: at(line.bound.get()),
             observed_at: line.observed.map(at),
