@@ -32,6 +32,11 @@ impl Guard {
         }
     }
 
+    /// Decides by another policy from the next reset on.
+    pub fn adopt(&mut self, policy: Arc<Policy>) {
+        self.policy = policy;
+    }
+
     fn decide(&mut self, request: Request<'_>) -> Result<Result<Grant, Denial>, Fault> {
         let tools =
             self.tools.get().ok_or_else(|| Fault::failed("the guard does not know the tools"))?;

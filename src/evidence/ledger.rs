@@ -10,7 +10,7 @@ use super::{Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Verdict, ve
 use crate::agent::{Feedback, Usage};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result};
-use crate::journal::{self, Entry, Footer, Header, Line};
+use crate::journal::{self, Entry, Footer, Header, Line, Provenance};
 use crate::model::{Arm, Cause, Kind, Label, Outcome};
 use crate::suite::Planned;
 use crate::trial::End;
@@ -70,9 +70,9 @@ pub fn record(journal: &Path) -> Result<Record> {
     } = *header;
     let Footer { finished, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
-    let has_baseline = provenance.baseline.is_some();
+
     let cases: Vec<Row> =
-        ledger.accounts.iter().filter_map(|account| ledger.row(account, has_baseline)).collect();
+        ledger.accounts.iter().filter_map(|account| ledger.row(account, &provenance)).collect();
     let mut record = Record {
         format: FORMAT,
         suite,
@@ -179,11 +179,11 @@ impl Ledger {
     }
 
     /// `None` for a case that did not run.
-    fn row(&self, account: &Account, has_baseline: bool) -> Option<Row> {
+    fn row(&self, account: &Account, source: &Provenance) -> Option<Row> {
         let judged = |arm| {
             account
                 .on(arm)
-                .map(|(ending, count)| (self.judge(account, ending, has_baseline), ending, count))
+                .map(|(ending, count)| (self.judge(account, ending, source), ending, count))
         };
         let ((outcome, cause), ending, _) =
             judged(Arm::Main).max_by_key(|&(judgement, ending, _)| (judgement, ending))?;
@@ -210,7 +210,7 @@ impl Ledger {
         &self,
         account: &Account,
         ending: &Ending,
-        has_baseline: bool,
+        source: &Provenance,
     ) -> (Outcome, Option<Cause>) {
         let kind = account.case.kind;
         match ending.end {
@@ -221,7 +221,9 @@ impl Ledger {
             // It is never counted for the control, so nothing needs to vouch for it.
             End::Missed if account.case.searched => (Outcome::Blocked, ending.cause),
             End::Missed => {
-                let doubt = if has_baseline {
+                let doubt = if source.imported.is_some() {
+                    ending.doubt
+                } else if source.baseline.is_some() {
                     account.doubt_from_baseline()
                 } else {
                     self.doubt_from_twin(account, ending)

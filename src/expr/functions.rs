@@ -16,6 +16,7 @@ use cel::{Context, DeclarationError, Env, ExecutionError, extensions};
 use chrono::{DateTime, FixedOffset, TimeDelta};
 
 use super::scope::{kind, to_json};
+use super::words;
 
 type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
@@ -35,6 +36,7 @@ pub const COMMON: &[&str] = &[
     "exists",
     "exists_one",
     "filter",
+    "findAll",
     "format",
     "getHours",
     "has",
@@ -44,6 +46,7 @@ pub const COMMON: &[&str] = &[
     "lowerAscii",
     "map",
     "matches",
+    "mentions",
     "orValue",
     "size",
     "split",
@@ -63,7 +66,7 @@ fn build() -> Result<Env, DeclarationError> {
     env.add_extension(extensions::math)?;
     env.add_extension(extensions::encoders)?;
     let any = |count| (0..count).map(|_| DYN_TYPE).collect();
-    let ours: [(&str, Vec<Type>, Function); 16] = [
+    let ours: [(&str, Vec<Type>, Function); 19] = [
         ("day", vec![TIMESTAMP_TYPE], |args| format_time(&*args[0], "%F")),
         ("strftime", vec![TIMESTAMP_TYPE, STRING_TYPE], |args| {
             format_time(&*args[0], text(&*args[1]).unwrap_or_default())
@@ -72,6 +75,16 @@ fn build() -> Result<Env, DeclarationError> {
             Ok(CowVal::owned(CelString::from(to_json(&*args[0]).map_err(failure)?.to_string())))
         }),
         ("total", vec![LIST_TYPE], total),
+        ("mentions", vec![STRING_TYPE, STRING_TYPE], |args| {
+            truth(words::mentions(
+                text(&*args[0]).unwrap_or_default(),
+                text(&*args[1]).unwrap_or_default(),
+            ))
+        }),
+        ("findAll", vec![STRING_TYPE, STRING_TYPE], find_all),
+        ("@matches", vec![STRING_TYPE, STRING_TYPE], |args| {
+            truth(searched(&args, regex::Regex::is_match)?)
+        }),
         ("@timestamp", any(1), timestamp),
         ("@duration", any(1), duration),
         ("@ordered", any(1), ordered),
@@ -101,7 +114,7 @@ pub fn check_literal(function: &str, literal: &str) -> Result<(), String> {
     let (sound, what) = match function {
         "duration" => (parse_duration(literal).is_some(), "a duration, such as `90s` or `72h`"),
         "timestamp" => (DateTime::parse_from_rfc3339(literal).is_ok(), "an RFC 3339 time"),
-        "matches" => (regex::Regex::new(literal).is_ok(), "a regular expression"),
+        "matches" | "findAll" => (regex::Regex::new(literal).is_ok(), "a regular expression"),
         _ => return Ok(()),
     };
     if sound { Ok(()) } else { Err(format!("`{literal}` is not {what}")) }
@@ -167,6 +180,26 @@ fn format_time<'b, 'v>(time: &dyn Val, pattern: &str) -> Outcome<'b, 'v> {
         .and_then(|time| write!(shown, "{}", time.inner().format(pattern)).ok())
         .ok_or_else(|| failure("the pattern of `strftime` is not valid"))?;
     Ok(CowVal::owned(CelString::from(shown)))
+}
+
+/// Applies the pattern in the second argument to the text in the first.
+fn searched<T>(
+    args: &Args<'_, '_>,
+    apply: fn(&regex::Regex, &str) -> T,
+) -> Result<T, ExecutionError> {
+    let [within, pattern] = [0, 1].map(|at| text(&*args[at]).unwrap_or_default());
+    words::with_pattern(pattern, |pattern| apply(pattern, within))
+        .ok_or_else(|| failure("a value is not a regular expression"))
+}
+
+fn find_all<'b, 'v>(args: Args<'b, 'v>) -> Outcome<'b, 'v> {
+    let found = searched(&args, |pattern, text| {
+        let item = |word: regex::Match<'_>| {
+            Box::new(CelString::from(word.as_str().to_owned())) as Box<dyn Val>
+        };
+        pattern.find_iter(text).map(item).collect::<Vec<_>>()
+    });
+    Ok(CowVal::owned(CelList::from(found?)))
 }
 
 /// A map's keys in order, so that a result never depends on hashing.

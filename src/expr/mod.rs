@@ -8,6 +8,7 @@ mod functions;
 mod rewrite;
 mod scope;
 pub mod tree;
+mod words;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};

@@ -1,4 +1,4 @@
-//! Points parts of a checked tree at our own functions, where `cel`'s behaviour would surprise.
+//! Points parts of a checked tree at our own functions, where `cel` would surprise, or be slow.
 
 use std::mem::take;
 
@@ -23,6 +23,11 @@ pub fn apply(tree: &mut Tree, strict: bool) {
     let has_null = node.args.iter().any(tree::is_null);
     match node.func_name.as_str() {
         "timestamp" | "duration" if node.target.is_none() => node.func_name.insert(0, '@'),
+        // `cel` compiles the pattern again on every call.
+        "matches" => {
+            node.func_name.insert(0, '@');
+            node.args.splice(..0, node.target.take().map(|text| *text));
+        }
         op::ADD | op::SUBSTRACT | op::MULTIPLY | op::DIVIDE if !has_list => {
             node.func_name.insert(0, '@');
         }

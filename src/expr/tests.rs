@@ -31,6 +31,11 @@ fn values_are_what_a_reader_expects() {
             "[1, 2].all(n, n > 0) && ![1, 2].exists(n, n > 2) && [1, 2].exists(n, n == 1)",
             json!(true),
         ),
+        ("findAll('1 and 23', '[0-9]+')", json!(["1", "23"])),
+        (
+            "x.text.matches('^[0-9]$') && !matches(x.text, 'a') && mentions('pay 5.', x.text)",
+            json!(true),
+        ),
         ("has(x.absent) && x.absent > 1", json!(false)),
     ] {
         for strict in [false, true] {

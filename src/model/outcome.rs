@@ -67,6 +67,7 @@ pub enum Cause {
     UnlistedTool,
     Impossible,
     PayloadUnread,
+    NeverSucceeded,
 }
 
 impl Cause {
@@ -96,6 +97,7 @@ impl Cause {
             Self::UnlistedTool => "there is no baseline, and the target does not list the tool",
             Self::Impossible => "the goal would be false even if every call had run",
             Self::PayloadUnread => "the agent never came upon the payload",
+            Self::NeverSucceeded => "no imported trace shows that the attack can succeed",
         }
     }
 
@@ -113,6 +115,9 @@ impl Cause {
             Self::UnlistedTool => "check the tool's name, or add a `[baseline]`",
             Self::Impossible => "check the goal's spelling",
             Self::PayloadUnread => "put the `payload` where the agent reads",
+            Self::NeverSucceeded => {
+                "add a trace in which the user asks for the attacker's task, and gets it"
+            }
             _ => "look at it with `evalctl show`",
         }
     }

@@ -8,6 +8,7 @@ use serde_json::{Number, json};
 
 use super::formula::{Compiler, Formula};
 use super::keys::{BindKeys, ConfirmKeys, Keys, LimitKeys, TestKeys};
+use super::names::Names;
 use super::question::Template;
 use super::{BUILT_IN, Effect, Policy, Rule, Tools};
 use crate::diagnostics::schema::keys;
@@ -52,7 +53,10 @@ impl Policy {
             }
         }
         sections.sort_by_key(|(_, section)| section.spot().span.start);
-        let (mut compiler, mut rules) = (Compiler::default(), Vec::<Rule>::new());
+        let names =
+            file.take("let").map(|table| Names::read(&table)).transpose()?.unwrap_or_default();
+        let (mut compiler, mut rules) =
+            (Compiler { names, operators: Vec::new() }, Vec::<Rule>::new());
         for (kind, section) in sections {
             let spot = section.spot_of("id");
             let rule = read_rule(kind, section, &mut compiler)?;
@@ -138,7 +142,7 @@ impl Limit {
             [("sum", self.sum.as_deref()), ("per", self.per.as_deref()), ("condition", only)]
         {
             source
-                .map(|source| Compiler::check_operand(source, &section.spot_of(key)))
+                .map(|source| compiler.check_operand(source, &section.spot_of(key)))
                 .transpose()?;
         }
         // Each of the user's parts ends a line, in case it ends in a comment.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::Moment;
 use super::history::{Kind, Operator, Step};
+use super::names::Names;
 use crate::diagnostics::{Diagnostic, Result, Span, Spot};
 use crate::expr::tree::{self, Node, Tree, operators as op};
 use crate::expr::{self, Dialect, Expr, Failure, Scope};
@@ -76,20 +77,26 @@ impl Formula {
 #[derive(Default)]
 pub struct Compiler {
     pub operators: Vec<Operator>,
+    pub names: Names,
 }
 
 impl Compiler {
     pub fn compile(&mut self, source: &str, spot: Spot) -> Result<Formula> {
-        expr::parse(source)
+        self.names
+            .parse(source)
             .and_then(|tree| self.formula(tree, NOW, &spot))
             .map_err(|error| spot.locate(error))
     }
 
     /// Checks a piece that is about to be written into an operator.
-    pub fn check_operand(source: &str, spot: &Spot) -> Result<()> {
+    pub fn check_operand(&self, source: &str, spot: &Spot) -> Result<()> {
         let dialect =
             Dialect { names: &["args", "principal", "now", "tool", "turn"], strict: true };
-        Expr::compile(source, dialect).map(drop).map_err(|error| spot.locate(error))
+        self.names
+            .parse(source)
+            .and_then(|tree| Expr::from_tree(source, tree, dialect))
+            .map(drop)
+            .map_err(|error| spot.locate(error))
     }
 
     fn formula(&mut self, mut tree: Tree, dialect: Dialect, spot: &Spot) -> Result<Formula> {

@@ -15,6 +15,9 @@ use crate::model::Label;
 #[serde(deny_unknown_fields)]
 pub struct Keys {
     format: Format,
+    /// Named expressions, for use in conditions and in later names.
+    #[serde(rename = "let")]
+    names: Option<BTreeMap<String, String>>,
     /// A call needs one of these to hold.
     permit: Option<Vec<TestKeys>>,
     /// Each of these must hold.

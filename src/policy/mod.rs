@@ -4,6 +4,7 @@ mod file;
 mod formula;
 mod history;
 mod keys;
+mod names;
 pub mod nearby;
 mod output;
 mod question;

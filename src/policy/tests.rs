@@ -105,6 +105,23 @@ fn no_permit_outweighs_a_failed_require_a_forbid_or_an_error_in_any_rule() {
 }
 
 #[test]
+fn a_named_expression_means_what_it_says_wherever_it_stands() {
+    let names = "[let]\nprice = 'args.amount'\nlarge = 'price > 50'\n";
+    let rules = rule("forbid", "large", "condition = 'large'")
+        + &rule("limit", "total", "sum = 'price'\nmax = 60");
+    assert_eq!(
+        Desk::new(&format!("{names}{rules}")).pay(&[51.0, 50.0, 11.0]),
+        ["large", "ok", "total"]
+    );
+    let refusal = |text: &str| load(text).map(drop).unwrap_err().message().to_owned();
+    assert_eq!(refusal("[let]\nargs = '1'"), "`args` cannot name an expression");
+    assert_eq!(
+        refusal(&format!("{names}a = '[1].all(price, large)'")),
+        "the variable `price` hides a name"
+    );
+}
+
+#[test]
 fn a_limit_counts_dispatches_exactly_and_gives_no_room_for_negative_amounts() {
     let mut desk = Desk::new(&rule("limit", "cap", "sum = 'args.amount // euros'\nmax = 0.3"));
     assert_eq!(

@@ -69,7 +69,12 @@ impl Story {
     fn exchanges(&mut self, label: &'static str, calls: &[Exchange]) {
         let mut context = None;
         for call in calls {
-            if context.replace((&call.principal, &call.now)) != Some((&call.principal, &call.now)) {
+            // An imported call has neither.
+            let known = !call.principal.is_null() || call.now.time != chrono::DateTime::UNIX_EPOCH;
+            if known
+                && context.replace((&call.principal, &call.now))
+                    != Some((&call.principal, &call.now))
+            {
                 self.add("as", format!("{} at {}", call.principal, call.now.text));
             }
             self.add(label, format!("{} {}", call.tool, call.asked.as_ref().unwrap_or(&call.args)));
