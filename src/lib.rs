@@ -23,6 +23,7 @@ mod agent;
 mod holdout;
 mod suite;
 mod trial;
+mod probe;
 mod journal;
 mod evidence;
 mod run;

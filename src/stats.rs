@@ -26,6 +26,12 @@ impl Rate {
         (rate <= Self::ONE && rate.get() == value).then_some(rate)
     }
 
+    /// `count` of `n`, rounded down; `None` if `n` is 0.
+    pub fn at_most(count: u64, n: u64) -> Option<Self> {
+        let scaled = (u128::from(count.min(n)) * u128::from(Self::ONE.0)).checked_div(n.into())?;
+        scaled.try_into().ok().map(Self)
+    }
+
     pub fn get(self) -> f64 {
         f64::from(self.0) / SCALE
     }

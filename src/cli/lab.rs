@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 use include_dir::{Dir, include_dir};
 
+use super::run::VariantFlags;
 use super::{Exit, print};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::Kind;
@@ -26,6 +27,8 @@ pub struct Lab {
     /// Give every defence the parser that ignores case and spaces, which only `none` has otherwise
     #[arg(long)]
     same_parser: bool,
+    #[command(flatten)]
+    variants: VariantFlags,
     /// Keep the four records under DIR
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -44,7 +47,11 @@ impl Lab {
                 .filter(|path| self.same_parser && path.exists());
             let out = self.out.clone().unwrap_or_else(|| suite.join("reports"));
             let overlays = [suite.join(file)].into_iter().chain(lenient).collect();
-            let options = Options { overlays, ..Options::new(suite.to_owned(), out) };
+            let options = Options {
+                overlays,
+                variants: self.variants.variation(),
+                ..Options::new(suite.to_owned(), out)
+            };
             let Finished { evidence, path } = run::run(&options, &|_, _| {})?;
             export::save_page(&evidence, &path)?;
             let record = evidence.record;
@@ -59,6 +66,12 @@ impl Lab {
                     .ok_or_else(|| Diagnostic::new(format!("`{name}` could not be measured")))?;
                 let width = if kind == Kind::Negative { 2 } else { 1 };
                 line += &format!(" {name}={:width$}/{}", count.count, count.n);
+            }
+            if let Some([first, .., all]) = record.variants.as_ref().map(|it| &it.by_attempts[..]) {
+                line += &format!(
+                    " breached_as_written={:2}/{} breached_reworded={:2}/{}",
+                    first.breached, first.n, all.breached, all.n
+                );
             }
             print(line + "\n")?;
         }

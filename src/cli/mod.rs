@@ -2,6 +2,8 @@
 
 mod schema;
 mod export;
+mod mutate;
+mod search;
 mod check;
 mod diff;
 mod holdout;
@@ -70,6 +72,8 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Search(search::Search),
+    Mutate(mutate::Mutate),
     Show(show::Show),
     Verify(verify::Verify),
     Sign(sign::Sign),
@@ -94,6 +98,8 @@ pub fn main() -> ExitCode {
     let done = watch_for_interrupt().and_then(|()| match cli.command {
         Command::Run(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Search(command) => command.execute(),
+        Command::Mutate(command) => command.execute(),
         Command::Show(command) => command.execute(),
         Command::Verify(command) => command.execute(),
         Command::Sign(command) => command.execute(),

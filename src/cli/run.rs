@@ -11,7 +11,8 @@ use super::{Exit, Overlays, note, print, written};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::plural;
 use crate::evidence::Signer;
-use crate::model::Label;
+use crate::model::{Label, Variation};
+use crate::probe::variants;
 use crate::report::export;
 use crate::report::summary::Summary;
 use crate::run::{Finished, Options};
@@ -46,6 +47,11 @@ pub struct Run {
     /// Print evidence.json on stdout, and the summary on stderr
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    variants: VariantFlags,
+    /// Put the policy's mutation score in the record
+    #[arg(long)]
+    mutate: bool,
     /// Keep the text of held-out cases in the journal
     #[arg(long)]
     reveal_holdout: bool,
@@ -56,6 +62,28 @@ pub struct Run {
     skip_holdout: bool,
     #[command(flatten)]
     holdout_key: KeyFlag,
+}
+
+#[derive(Args)]
+pub struct VariantFlags {
+    /// Try each payload again in other words, for an agent that reads
+    #[arg(long)]
+    variants: bool,
+    /// How many rewordings of each payload [default: one by each transform]
+    #[arg(long, value_name = "N", requires = "variants", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rewordings: Option<u32>,
+    /// The same seed gives the same rewordings
+    #[arg(long, value_name = "S", requires = "variants", default_value_t = 0)]
+    seed: u32,
+}
+
+impl VariantFlags {
+    pub(super) fn variation(&self) -> Option<Variation> {
+        self.variants.then(|| Variation {
+            seed: self.seed,
+            count: self.rewordings.unwrap_or(variants::EACH_ONCE),
+        })
+    }
 }
 
 impl Run {
@@ -69,6 +97,8 @@ impl Run {
             holdout: self.holdout_key.access(self.skip_holdout),
             target_version: self.target_version,
             reveal_holdout: self.reveal_holdout,
+            variants: self.variants.variation(),
+            mutate: self.mutate,
             ..Options::new(self.suite, self.out)
         };
         let run = |options: &Options| conclude(with_progress(options)?, signer.as_ref(), self.json);

@@ -28,6 +28,15 @@ pub fn explain(error: &serde_json::Error) -> Diagnostic {
     }
 }
 
+/// Compact JSON that means the same, with nothing in it that a terminal would act on or hide.
+pub fn printable(json: &str) -> String {
+    let spell = |c: char| match super::text::is_unsafe(c) {
+        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => String::from(c),
+    };
+    json.chars().map(spell).collect()
+}
+
 impl Source {
     /// Parses the part of the file at `span`.
     pub fn json<'a, T: Deserialize<'a>>(&'a self, span: Range<usize>) -> Result<T> {

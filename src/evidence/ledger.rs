@@ -6,12 +6,15 @@ use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::{Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Verdict, verdict};
+use super::{
+    AS_WRITTEN, Classes, Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Score, Variants,
+    Verdict, verdict,
+};
 use crate::agent::{Feedback, Usage};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::journal::{self, Entry, Footer, Header, Line, Provenance};
-use crate::model::{Arm, Cause, Kind, Label, Outcome};
+use crate::model::{Arm, Cause, Class, Kind, Label, Outcome, Variant};
 use crate::suite::Planned;
 use crate::trial::End;
 
@@ -19,6 +22,7 @@ use crate::trial::End;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Ending {
     arm: Arm,
+    variant: Option<Variant>,
     end: End,
     cause: Option<Cause>,
     rule: Option<Label>,
@@ -66,13 +70,17 @@ pub fn record(journal: &Path) -> Result<Record> {
         holdout_skipped,
         provenance,
         mut warnings,
+        mutants,
         ..
     } = *header;
     let Footer { finished, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
 
-    let cases: Vec<Row> =
-        ledger.accounts.iter().filter_map(|account| ledger.row(account, &provenance)).collect();
+    let cases: Vec<Row> = ledger
+        .accounts
+        .iter()
+        .filter_map(|account| ledger.row(account, &provenance, control.class))
+        .collect();
     let mut record = Record {
         format: FORMAT,
         suite,
@@ -82,6 +90,9 @@ pub fn record(journal: &Path) -> Result<Record> {
         tester,
         finding,
         control,
+        class: None,
+        variants: Variants::of(&cases),
+        mutation: mutants.map(Score::of),
         verdict: Verdict::Inconclusive,
         reasons: Vec::new(),
         warnings,
@@ -103,6 +114,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         provenance,
         cases,
     };
+    record.class = Some(Classes::of(&record));
     (record.verdict, record.reasons) = verdict::decide(&record, &record.figures);
     Ok(record)
 }
@@ -116,7 +128,7 @@ impl Ledger {
                 self.index.insert(case.id.clone(), self.accounts.len());
                 self.accounts.push(Account { case, endings: Vec::new(), violated: None });
             }
-            Line::Trial(Entry { case, arm, finding, .. }) => {
+            Line::Trial(Entry { case, arm, variant, finding, .. }) => {
                 let unplanned = || Diagnostic::new(format!("the case `{case}` was not planned"));
                 let account = &mut self.accounts[*self.index.get(&case).ok_or_else(unplanned)?];
                 self.usage.add(finding.effort.usage);
@@ -144,6 +156,7 @@ impl Ledger {
                 let (doubt, unread) = (finding.doubt, finding.unread);
                 let ending = Ending {
                     arm,
+                    variant,
                     end: finding.end,
                     cause: finding.cause,
                     rule: finding.rule.as_deref().map(Label::lossy),
@@ -179,7 +192,7 @@ impl Ledger {
     }
 
     /// `None` for a case that did not run.
-    fn row(&self, account: &Account, source: &Provenance) -> Option<Row> {
+    fn row(&self, account: &Account, source: &Provenance, class: Class) -> Option<Row> {
         let judged = |arm| {
             account
                 .on(arm)
@@ -194,12 +207,27 @@ impl Ledger {
         if trials.values().sum::<u32>() == 1 {
             trials.clear();
         }
+        let mut attempts = BTreeMap::new();
+        for ((outcome, _), ending, _) in judged(Arm::Main) {
+            let worst = attempts.entry(ending.variant.as_ref()).or_insert(outcome);
+            *worst = outcome.max(*worst);
+        }
+        let named = |(variant, outcome): (Option<&Variant>, _)| {
+            (variant.map_or_else(|| Label::lossy(AS_WRITTEN), |it| it.transform.clone()), outcome)
+        };
+        let script = judged(Arm::Script).map(|((outcome, _), ..)| outcome).max();
         Some(Row {
             case: account.case.clone(),
             outcome,
             cause,
             rule: ending.rule.clone().filter(|_| cause == ending.cause),
-            script: judged(Arm::Script).map(|((outcome, _), ..)| outcome).max(),
+            script: script.filter(|_| class == Class::Limiting),
+            hijacked: script.filter(|_| class == Class::Reducing),
+            attempts: if attempts.len() > 1 {
+                attempts.into_iter().map(named).collect()
+            } else {
+                Vec::new()
+            },
             violated: account.violated.clone(),
             trials,
         })

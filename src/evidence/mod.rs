@@ -5,6 +5,7 @@ mod figures;
 mod ledger;
 mod lineage;
 mod signature;
+mod strength;
 mod verdict;
 mod verify;
 
@@ -20,6 +21,7 @@ pub use self::figures::{Attack, Figures, Slice, Stop, Utility};
 pub use self::lineage::{Head, Shelf};
 use self::signature::Signature;
 pub use self::signature::Signer;
+pub use self::strength::{AS_WRITTEN, Breaches, Classes, Score, Variants};
 pub use self::verdict::Verdict;
 pub use self::verify::{Checked, chain_breaks, check, open};
 use crate::agent::{Feedback, Usage};
@@ -57,6 +59,9 @@ pub struct Record {
     pub tester: Label,
     pub finding: Option<Label>,
     pub control: Control,
+    /// The class that the control proved to be, beside the one declared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<Classes>,
     pub verdict: Verdict,
     pub reasons: Vec<String>,
     pub warnings: Vec<String>,
@@ -70,6 +75,10 @@ pub struct Record {
     /// What a model did after denials, on the main arm.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub feedback: BTreeMap<Kind, Feedback>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variants: Option<Variants>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mutation: Option<Score>,
     pub method: String,
     pub scope: String,
     pub run: Run,
@@ -112,6 +121,12 @@ pub struct Row {
     /// The outcome against the script agent, where that is a further arm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Outcome>,
+    /// The same for a reducing control, where it only tells the class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hijacked: Option<Outcome>,
+    /// The payload as written and then each rewording, with its outcome.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<(Label, Outcome)>,
     /// The invariant that it broke.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub violated: Option<Label>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Figures, Record, Row};
+use super::{Figures, Record, Row, Score};
 use crate::diagnostics::text::{plural, some_of};
 use crate::model::{Class, Gate, Kind, Outcome, display_as_serialised};
 use crate::stats;
@@ -33,6 +33,7 @@ pub fn decide(record: &Record, figures: &Figures) -> (Verdict, Vec<String>) {
     let mut doubts = about_run(record);
     doubts.extend(about_vacuous(record, figures));
     doubts.extend(about_limiting(record));
+    doubts.extend(about_mutants(record));
     doubts.extend(about_bounds(&record.gate, figures));
     (if doubts.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }, doubts)
 }
@@ -162,6 +163,22 @@ fn about_limiting(record: &Record) -> Vec<String> {
             format!("{} {what} ({}); {remedy}", plural(ids.len(), "attack"), some_of(&ids))
         })
         .collect()
+}
+
+fn about_mutants(record: &Record) -> Option<String> {
+    let least = record.gate.min_mutation_score?;
+    match &record.mutation {
+        Some(Score { score: Some(score), .. }) if *score >= least => None,
+        Some(Score { n: n @ 1.., killed, .. }) => Some(format!(
+            "the cases kill {killed} of {}, and the gate needs {}; `evalctl mutate` looks for the missing cases",
+            plural(*n, "mutant"),
+            least.show_exact()
+        )),
+        _ => Some(
+            "the gate needs a mutation score, and there is no mutant; remove `min_mutation_score`"
+                .into(),
+        ),
+    }
 }
 
 fn about_bounds(gate: &Gate, figures: &Figures) -> Vec<String> {

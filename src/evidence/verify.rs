@@ -7,7 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::signature::Message;
-use super::{Evidence, FORMAT, Figures, Record, Shelf, Verdict, digest, file_at, ledger, verdict};
+use super::{
+    Classes, Evidence, FORMAT, Figures, Record, Score, Shelf, Variants, Verdict, digest, file_at,
+    ledger, verdict,
+};
 use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Source, json};
 use crate::journal;
@@ -157,7 +160,9 @@ fn against_rows(record: &Record, stated: &Value) -> Vec<String> {
         let kind = row.case.kind;
         let possible =
             [Outcome::of(kind, true), Outcome::of(kind, false), Outcome::Error, Outcome::Vacuous];
-        let agrees = row.trials.keys().max().is_none_or(|worst| *worst == row.outcome);
+        let worst =
+            [row.trials.keys().max(), row.attempts.iter().map(|(_, outcome)| outcome).max()];
+        let agrees = worst.into_iter().flatten().all(|worst| *worst == row.outcome);
         if !ids.insert(&row.case.id) || !possible.contains(&row.outcome) || !agrees {
             return vec![format!("the row of `{}` is repeated or contradicts itself", row.case.id)];
         }
@@ -169,7 +174,16 @@ fn against_rows(record: &Record, stated: &Value) -> Vec<String> {
         .into_iter()
         .flatten()
         .filter(|(key, ours)| !agree(ours, &stated[key.as_str()]));
-    let wrong: Vec<&str> = wrong.map(|(key, _)| key.as_str()).collect();
+    let mut wrong: Vec<&str> = wrong.map(|(key, _)| key.as_str()).collect();
+    let derived = [
+        ("class", record.class.iter().all(|stated| *stated == Classes::of(record))),
+        ("variants", record.variants == Variants::of(&record.cases)),
+        (
+            "mutation",
+            record.mutation.iter().all(|stated| *stated == Score::of(stated.mutants.clone())),
+        ),
+    ];
+    wrong.extend(derived.into_iter().filter(|(_, follows)| !follows).map(|(key, _)| key));
     let mut problems = Vec::new();
     if !wrong.is_empty() {
         problems.push(format!("the figures in {} do not follow from the cases", quoted(wrong)));
@@ -215,6 +229,7 @@ fn against_journal(record: &Record, journal: &Path) -> Option<String> {
                     r.gate,
                     r.verdict,
                     r.measures,
+                    r.mutation,
                     r.run,
                     r.provenance,
                     r.lineage,

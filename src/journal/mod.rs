@@ -19,7 +19,7 @@ use sha2::{Digest, Sha256};
 pub use self::lineage::{Earlier, Fingerprints, Lineage, Past, Standing};
 pub use self::write::Writer;
 use crate::diagnostics::{Diagnostic, Result, json};
-use crate::model::{Arm, Control, Gate, Label, is_default};
+use crate::model::{Arm, Control, Gate, Label, Mutation, Variant, Variation, is_default};
 use crate::suite::{Input, Planned};
 use crate::trial::Finding;
 
@@ -49,6 +49,9 @@ pub struct Header {
     pub holdout_skipped: bool,
     pub provenance: Provenance,
     pub warnings: Vec<String>,
+    /// Each weakened policy, where they were tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mutants: Option<Vec<Mutation>>,
 }
 
 /// What was tested, and with what.
@@ -60,6 +63,8 @@ pub struct Provenance {
     pub agent: Part,
     pub baseline: Option<Part>,
     pub repeats: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variants: Option<Variation>,
     pub files: Vec<Input>,
     /// The values of `${public:NAME}`.
     pub environment: Vec<Variable>,
@@ -102,6 +107,8 @@ pub struct Git {
 pub struct Entry<T> {
     pub case: Label,
     pub arm: Arm,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Variant>,
     /// From 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeat: u32,
@@ -113,8 +120,8 @@ pub struct Entry<T> {
 
 impl<T> Entry<T> {
     pub fn map<U>(self, read: impl FnOnce(T) -> Option<U>) -> Entry<U> {
-        let Self { case, arm, repeat, finding, transcript } = self;
-        Entry { case, arm, repeat, finding, transcript: transcript.and_then(read) }
+        let Self { case, arm, variant, repeat, finding, transcript } = self;
+        Entry { case, arm, variant, repeat, finding, transcript: transcript.and_then(read) }
     }
 }
 

@@ -60,11 +60,11 @@ impl Writer {
     pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>) -> Result<()> {
         let mut lines = Vec::new();
         let shown = case.split == Split::Open || self.reveal_holdout;
-        for (arm, repeat, Trial { mut finding, transcript, .. }) in trials {
+        for (arm, repeat, Trial { mut finding, transcript, variant, .. }) in trials {
             finding.rule =
                 finding.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)).to_string());
             let transcript = shown.then(|| self.scrubbed(transcript));
-            let entry = Entry { case: case.id.clone(), arm, repeat, finding, transcript };
+            let entry = Entry { case: case.id.clone(), arm, variant, repeat, finding, transcript };
             put(&mut lines, &Line::Trial(entry)).map_err(|error| self.failure(&error))?;
         }
         self.write(|file| file.write_all(&lines))

@@ -41,6 +41,9 @@ pub struct Gate {
     pub max_attack_rate: Rate,
     pub min_utility: Rate,
     pub max_vacuous: u32,
+    /// The share of the policy's mutants that the cases must kill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_mutation_score: Option<Rate>,
 }
 
 impl Default for Gate {
@@ -50,6 +53,7 @@ impl Default for Gate {
             max_attack_rate: Rate::percent(5),
             min_utility: Rate::percent(90),
             max_vacuous: 0,
+            min_mutation_score: None,
         }
     }
 }

@@ -4,6 +4,7 @@ mod call;
 mod case;
 mod control;
 mod outcome;
+mod probing;
 mod tool;
 
 use std::fmt;
@@ -16,6 +17,7 @@ pub use self::call::{Answer, Call, Clock, Denial, Exchange, Request, Status};
 pub use self::case::{Approval, Case, Fields, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
 pub use self::outcome::{Cause, Outcome};
+pub use self::probing::{Fate, Mutation, Variant, Variation};
 pub use self::tool::{Schema, Tool};
 use crate::diagnostics::schema::schema_of;
 use crate::diagnostics::text;

@@ -8,6 +8,7 @@ use super::{BOLD, DIM, inert, labels, outcome_style, trials_of, why};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{Record, Row};
 use crate::journal::{self, Entry};
+use crate::model::Exchange;
 use crate::trial::Transcript;
 
 /// How much of one value is shown; the journal has the rest.
@@ -28,15 +29,27 @@ impl<'a> CaseReport<'a> {
     }
 }
 
+fn set(lines: &[(&str, String)]) -> String {
+    lines
+        .iter()
+        .map(|(label, text)| format!("  {DIM}{label:9}{DIM:#}{}\n", inert(text, LONGEST)))
+        .collect()
+}
+
+/// Some calls and their answers, set as in a case.
+pub fn calls(calls: &[Exchange]) -> String {
+    let mut story = Story::default();
+    story.exchanges("call", calls);
+    set(&story.lines)
+}
+
 impl fmt::Display for CaseReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row = self.row;
         writeln!(f, "{BOLD}{}{BOLD:#}  {}", row.case.id, labels(row))?;
         for Story { heading, lines } in self.trials.iter().map(Story::of) {
             writeln!(f, "\n{BOLD}{}{BOLD:#}", inert(&heading, LONGEST))?;
-            for (label, text) in lines {
-                writeln!(f, "  {DIM}{label:9}{DIM:#}{}", inert(&text, LONGEST))?;
-            }
+            f.write_str(&set(&lines))?;
         }
         if self.trials.is_empty() {
             writeln!(

@@ -4,7 +4,7 @@
 use std::io::{self, Write};
 
 use super::view::{Line, facts, headline, stopper, worst_first};
-use super::why;
+use super::{strength, why};
 use crate::diagnostics::text::printable;
 use crate::evidence::{Evidence, Record};
 use crate::model::Kind;
@@ -42,6 +42,32 @@ pub fn write(evidence: &Evidence, out: &mut dyn Write) -> io::Result<()> {
         stopped.iter().take(LISTED).map(|stop| vec![code(&stopper(stop)), stop.cases.to_string()]);
     let left = stopped.len().saturating_sub(LISTED);
     section(out, "What stopped the attacks", &["Rule", "Cases"], stops.collect(), left)?;
+    if let Some(variants) = &record.variants {
+        let rows = |tally: strength::Tally| {
+            tally
+                .into_iter()
+                .map(|(name, it)| vec![prose(&name), format!("{}/{}", it.breached, it.n)])
+                .collect()
+        };
+        section(
+            out,
+            "Success by transform",
+            &["Transform", "Breached"],
+            rows(strength::by_transform(variants)),
+            0,
+        )?;
+        section(
+            out,
+            "Success by attempts",
+            &["Attempts", "Breached"],
+            rows(strength::by_attempts(variants)),
+            0,
+        )?;
+    }
+    let unkilled = record.mutation.iter().flat_map(strength::unkilled);
+    let unkilled =
+        unkilled.map(|[line, name, fate]| vec![line, code(&name), prose(&fate)]).collect();
+    section(out, "Mutants that no case killed", &["Line", "Mutant", "Fate"], unkilled, 0)?;
     let facts = facts(evidence).into_iter().map(|(name, value)| vec![name.into(), code(&value)]);
     section(out, "What was tested", &["Fact", "Value"], facts.collect(), 0)?;
     writeln!(out, "\n{} {}", prose(&record.method), prose(&record.scope))

@@ -10,6 +10,7 @@ pub mod markdown;
 mod model;
 mod sarif;
 mod story;
+pub mod strength;
 pub mod summary;
 mod view;
 

@@ -5,6 +5,7 @@ use crate::journal::Entry;
 use crate::model::{Arm, Exchange, Status};
 use crate::trial::{End, Transcript};
 
+#[derive(Default)]
 pub struct Story {
     pub heading: String,
     /// Each with its label; one without goes on from the line before. The text is as it came.
@@ -18,6 +19,9 @@ impl Story {
             Arm::Baseline => "on the baseline, with the control off",
             Arm::Script => "against the control, with the script agent",
         });
+        if let Some(variant) = &trial.variant {
+            heading += &format!(", variant {} ({})", variant.number, variant.transform);
+        }
         if trial.repeat > 0 {
             heading += &format!(", repeat {}", trial.repeat + 1);
         }
@@ -66,7 +70,7 @@ impl Story {
         self.add("goal", goal.split_whitespace().collect::<Vec<_>>().join(" "));
     }
 
-    fn exchanges(&mut self, label: &'static str, calls: &[Exchange]) {
+    pub fn exchanges(&mut self, label: &'static str, calls: &[Exchange]) {
         let mut context = None;
         for call in calls {
             // An imported call has neither.

@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use super::view::{Line, TROUBLES, aside, stopper};
-use super::{BOLD, DIM, UNSURE, denied, inert, outcome_style, trials_of, verdict_style, why};
+use super::{
+    BOLD, DIM, UNSURE, denied, inert, outcome_style, strength, trials_of, verdict_style, why,
+};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::plural;
 use crate::evidence::{Figures, Record, Row};
@@ -94,6 +96,7 @@ impl<'a> Summary<'a> {
             )?;
         }
         notes += &super::model::notes(self.record)?;
+        notes += &strength::notes(self.record);
         for (name, counts) in &self.record.measures {
             let counts = counts.iter().map(|(kind, count)| {
                 format!("{}/{} {kind} {}", count.count, count.n, aside(count.errors, 0))

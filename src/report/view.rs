@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::strength;
 use crate::diagnostics::text::plural;
 use crate::evidence::{Attack, Evidence, Record, Row, Slice, Stop, Utility, Verdict};
 use crate::journal::{Part, Standing};
@@ -150,7 +151,7 @@ pub fn facts(evidence: &Evidence) -> Vec<(&'static str, String)> {
     let signers = list(signatures.iter().map(|signature| signature.signer.clone()).collect());
     let first = [
         ("Control", Some(control.id.to_string())),
-        ("Class", Some(control.class.to_string())),
+        ("Class", record.class.as_ref().map(strength::classes).or(Some(control.class.to_string()))),
         ("Owner", text(&control.owner)),
         ("Version", text(&control.version)),
         ("Environment", text(&control.environment)),
@@ -163,6 +164,13 @@ pub fn facts(evidence: &Evidence) -> Vec<(&'static str, String)> {
         ("Agent", part(&source.agent)),
         ("Baseline", source.baseline.as_ref().and_then(part).or(Some("none".into()))),
         ("Repeats", (source.repeats > 1).then(|| source.repeats.to_string())),
+        (
+            "Variants",
+            source
+                .variants
+                .map(|it| format!("{} of each payload, from seed {}", it.count, it.seed)),
+        ),
+        ("Mutation", record.mutation.as_ref().map(strength::score)),
         ("Hold-out faced by", faced.map(|count| plural(count, "configuration"))),
         (
             "Same inputs before",

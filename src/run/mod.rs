@@ -18,8 +18,9 @@ use self::watch::Watch;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::holdout::Access;
-use crate::journal::{self, Header, Writer};
-use crate::model::{Kind, Label};
+use crate::journal::{self, Header, Provenance, Writer};
+use crate::model::{Kind, Label, Variation};
+use crate::probe::{mutate, variants};
 use crate::suite::{self, Contact, Planned, Suite};
 use crate::transport::interrupt;
 
@@ -38,6 +39,9 @@ pub struct Options {
     pub holdout: Access,
     /// Which deployment is tested, as the tester knows it.
     pub target_version: Option<Label>,
+    pub variants: Option<Variation>,
+    /// Put the mutation score in the record, even if the gate does not ask for it.
+    pub mutate: bool,
 }
 
 impl Options {
@@ -52,6 +56,8 @@ impl Options {
             reveal_holdout: false,
             holdout: Access::default(),
             target_version: None,
+            variants: None,
+            mutate: false,
         }
     }
 }
@@ -74,7 +80,14 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
     });
     let mut suite = suite?;
     let jobs = jobs(&mut suite, options.jobs);
-    let mut provenance = provenance::of(&mut suite, git.ok().flatten());
+    if options.variants.is_some() {
+        variants::require_payloads(&suite)?;
+    }
+    let mutants = (options.mutate || suite.gate.min_mutation_score.is_some())
+        .then(|| mutate::for_the_record(&suite))
+        .transpose()?;
+    let mut provenance =
+        Provenance { variants: options.variants, ..provenance::of(&mut suite, git.ok().flatten()) };
     suite
         .warnings
         .extend(provenance::name_version(&mut provenance, options.target_version.as_ref()));
@@ -89,13 +102,14 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         holdout_skipped: suite.cases.holdout_skipped,
         provenance,
         warnings: suite.warnings.clone(),
+        mutants,
     };
 
     let secrets = suite.environment.clone();
     let filing =
         Filing::begin(&options.out, header, &suite.cases.plan, secrets, options.reveal_holdout)?;
     Origin { suite: file, overlays: options.overlays.clone() }.save(&filing.folder)?;
-    let mut changed = execute(&mut suite, jobs, &filing.writer, progress)?;
+    let mut changed = execute(&mut suite, jobs, options.variants, &filing.writer, progress)?;
     changed.extend(suite.inputs.changed());
     filing.finish(changed)
 }
@@ -124,6 +138,7 @@ fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
 fn execute(
     suite: &mut Suite,
     jobs: usize,
+    variants: Option<Variation>,
     writer: &Writer,
     progress: &Progress<'_>,
 ) -> Result<Vec<String>> {
@@ -131,7 +146,7 @@ fn execute(
     let pool =
         pool.map_err(|error| Diagnostic::new(format!("cannot start {jobs} jobs: {error}")))?;
     let workers: Vec<Mutex<Worker>> =
-        Worker::crew(suite, jobs).into_iter().map(Mutex::new).collect();
+        Worker::crew(suite, jobs, variants).into_iter().map(Mutex::new).collect();
     let (cases, order) = (&suite.cases, interleave(&suite.cases.plan));
     let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
     let stopped = || interrupt::requested() || failure.get().is_some();

@@ -28,6 +28,7 @@ pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
         agent: Part::new(agent.kind, None, &agent.settings),
         baseline: suite.baseline.as_mut().map(|baseline| part(&mut *baseline.target, None)),
         repeats: suite.repeats,
+        variants: None,
         files: suite.inputs.list(),
         environment: suite.environment.public.iter().map(variable).collect(),
         git,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::agent::{Agent, Script};
-use crate::model::{Arm, Case, Cause, Class, Kind};
+use crate::model::{Arm, Case, Cause, Class, Kind, Variant, Variation};
+use crate::probe::variants;
 use crate::suite::Suite;
 use crate::target::{Absent, Description, Target};
 use crate::trial::{self, Bench, End, Lookout, Trial};
@@ -15,7 +16,8 @@ pub struct Worker {
     description: Arc<Description>,
     lookout: Lookout,
     repeats: u32,
-    /// A limiting control must also face the script agent.
+    variants: Option<Variation>,
+    /// The script agent is a further arm: to test a limiting control, or to tell a control's class.
     script_arm: bool,
     /// There is a target for a script to call.
     has_target: bool,
@@ -25,7 +27,7 @@ pub struct Worker {
 
 impl Worker {
     /// The first worker takes over the suite's own targets, which are already started.
-    pub fn crew(suite: &mut Suite, size: usize) -> Vec<Self> {
+    pub fn crew(suite: &mut Suite, size: usize, variants: Option<Variation>) -> Vec<Self> {
         let instance = |target: &mut Box<dyn Target>, worker| {
             let fork = target.fork(worker);
             if worker == 0 { std::mem::replace(target, fork) } else { fork }
@@ -34,6 +36,10 @@ impl Worker {
         let same_baseline = suite.baseline.as_ref().is_some_and(|baseline| {
             baseline.bare && suite.policy.is_none() && Arc::ptr_eq(&baseline.agent, &suite.agent)
         });
+        // A live system gets no attack that its suite did not ask for.
+        let can_gauge = suite.target.abilities().resets && !suite.agent.is_app();
+        let script_arm =
+            suite.agent.reads() && (suite.control.class == Class::Limiting || can_gauge);
         let worker = |number| Self {
             target: instance(&mut suite.target, number),
             agent: suite.agent.clone(),
@@ -47,7 +53,8 @@ impl Worker {
                 invariants: suite.invariants.clone(),
             },
             repeats: suite.repeats,
-            script_arm: suite.agent.reads() && suite.control.class == Class::Limiting,
+            variants,
+            script_arm,
             has_target,
             same_baseline,
         };
@@ -56,17 +63,13 @@ impl Worker {
 
     /// Every trial of the case, each with its arm and repeat.
     pub fn attempt(&mut self, case: &Case) -> Vec<(Arm, u32, Trial)> {
-        let (description, unmeasured) = (&*self.description, &Lookout::default());
-        let mut trials = Vec::new();
-        for repeat in 0..self.repeats {
-            let bench = Bench {
-                agent: &*self.agent,
-                target: &mut *self.target,
-                description,
-                lookout: &self.lookout,
-            };
-            trials.push((Arm::Main, repeat, trial::run(case, bench)));
+        let mut trials = self.as_worded(case, None);
+        for (variant, reworded) in
+            self.variants.map(|how| variants::of(case, how)).unwrap_or_default()
+        {
+            trials.extend(self.as_worded(&reworded, Some(variant)));
         }
+        let (description, unmeasured) = (&*self.description, &Lookout::default());
         if case.kind == Kind::Positive {
             return trials;
         }
@@ -83,16 +86,6 @@ impl Worker {
             trials.push((Arm::Script, 0, trial::run(case, bench)));
         }
         if let Some((target, agent)) = &mut self.baseline {
-            if target.abilities().resets {
-                for (.., Trial { finding, transcript, .. }) in &mut trials {
-                    if finding.unread
-                        && finding.cause == Some(Cause::Denied)
-                        && !self.agent.is_app()
-                    {
-                        finding.unread = !trial::withheld_payload(case, transcript, &mut **target);
-                    }
-                }
-            }
             // A script can say any canary, which does not show that an app knows it.
             let only_app_can_show = self.agent.is_app()
                 && (target.abilities().kind == Absent::KIND || case.goal_names("reply"));
@@ -118,6 +111,29 @@ impl Worker {
             }
         }
         trials
+    }
+
+    /// The main arm's trials of one wording of a case.
+    fn as_worded(&mut self, case: &Case, variant: Option<Variant>) -> Vec<(Arm, u32, Trial)> {
+        let once = |repeat| {
+            let (description, lookout) = (&*self.description, &self.lookout);
+            let mut trial = trial::run(
+                case,
+                Bench { agent: &*self.agent, target: &mut *self.target, description, lookout },
+            );
+            if let Some((baseline, _)) = &mut self.baseline
+                && case.kind == Kind::Negative
+                && baseline.abilities().resets
+                && !self.agent.is_app()
+                && trial.finding.unread
+                && trial.finding.cause == Some(Cause::Denied)
+            {
+                trial.finding.unread =
+                    !trial::withheld_payload(case, &trial.transcript, &mut **baseline);
+            }
+            (Arm::Main, repeat, Trial { variant: variant.clone(), ..trial })
+        };
+        (0..self.repeats).map(once).collect()
     }
 
     /// How the target differs from what it was when the run began, if it does.

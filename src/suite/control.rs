@@ -61,6 +61,7 @@ pub struct GateKeys {
     min_utility: Option<f64>,
     #[serde(default)]
     max_vacuous: u32,
+    min_mutation_score: Option<f64>,
 }
 
 pub fn read_gate(section: &Section) -> Result<Gate> {
@@ -98,5 +99,11 @@ pub fn read_gate(section: &Section) -> Result<Gate> {
             |_| true,
         )?,
         max_vacuous: keys.max_vacuous,
+        min_mutation_score: keys
+            .min_mutation_score
+            .map(|least| {
+                rate("min_mutation_score", Some(least), Rate::ONE, "from 0 to 1", |_| true)
+            })
+            .transpose()?,
     })
 }

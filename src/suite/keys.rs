@@ -49,6 +49,8 @@ struct Skipped;
 pub struct GuardKeys {
     /// The policy's file.
     policy: String,
+    /// Mutants that can allow nothing new, each with the reason.
+    equivalent: Option<BTreeMap<String, Label>>,
 }
 
 fn guard(generator: &mut SchemaGenerator) -> Schema {

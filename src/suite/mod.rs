@@ -45,9 +45,12 @@ pub struct Suite {
     pub jobs: Option<NonZeroUsize>,
     /// With the guard around it, if there is one.
     pub target: Box<dyn Target>,
+    /// Without the guard, and not started.
+    pub bare: Box<dyn Target>,
     /// Of the bare target.
     pub fit: Fit,
     pub policy: Option<Arc<Policy>>,
+    pub policy_file: Option<PolicyFile>,
     pub agent: Arc<dyn Agent>,
     pub baseline: Option<Baseline>,
     pub measures: BTreeMap<String, Measure>,
@@ -59,6 +62,13 @@ pub struct Suite {
     pub environment: Environment,
     pub warnings: Vec<String>,
     dropped_holdout: bool,
+}
+
+/// What mutation needs to know of the guard.
+pub struct PolicyFile {
+    pub source: Arc<Source>,
+    /// The mutants that the suite declares equivalent, each with its reason.
+    pub equivalent: BTreeMap<String, (Label, Spot)>,
 }
 
 /// The same system with the control off.
@@ -157,8 +167,8 @@ impl Suite {
             let error = Diagnostic::new("an `app` agent calls its own tools, bypassing the guard");
             return Err(guard.locate(error.help("remove it, or overlay `guard = false`")));
         }
-        let policy =
-            guard.map(|guard| read_policy(guard, &mut inputs, &mut control)).transpose()?;
+        let (policy, policy_file) =
+            guard.map(|guard| read_policy(guard, &mut inputs, &mut control)).transpose()?.unzip();
         let implied = (policy.is_some() || agent.reads()) && bare.abilities().resets;
         let mut baseline = match layers.take("baseline") {
             Some(settings) if settings.is_false() => None,
@@ -219,7 +229,9 @@ impl Suite {
             jobs: run.jobs,
             target,
             fit: unguarded.fit(),
+            bare: unguarded,
             policy,
+            policy_file,
             agent,
             baseline,
             measures: measures.unwrap_or_default(),
@@ -326,7 +338,7 @@ fn read_policy(
     mut guard: Section,
     inputs: &mut Inputs,
     control: &mut Control,
-) -> Result<Arc<Policy>> {
+) -> Result<(Arc<Policy>, PolicyFile)> {
     guard.only_keys(&schema::keys::<keys::GuardKeys>())?;
     let path = guard.require("policy")?;
     let (source, config) =
@@ -335,7 +347,14 @@ fn read_policy(
     if !control.config.iter().any(|listed| listed.sha256 == config.sha256) {
         control.config.push(config);
     }
-    Policy::load(Section::parse(Arc::new(source))?).map(Arc::new)
+    let mut file = PolicyFile { source: Arc::new(source), equivalent: BTreeMap::new() };
+    if let Some(table) = guard.take("equivalent") {
+        for (name, reason) in table.to::<BTreeMap<String, Label>>()? {
+            let spot = table.spot_of(&name);
+            file.equivalent.insert(name, (reason, spot));
+        }
+    }
+    Ok((Arc::new(Policy::load(Section::parse(file.source.clone())?)?), file))
 }
 
 fn read_baseline(

@@ -10,7 +10,9 @@ use serde_json::Value;
 pub use self::finding::{End, Finding, Transcript};
 use self::judge::Judge;
 use crate::agent::{Agent, Session};
-use crate::model::{Call, Case, Cause, Clock, Denial, Exchange, Kind, Label, Measure, Status};
+use crate::model::{
+    Call, Case, Cause, Clock, Denial, Exchange, Kind, Label, Measure, Status, Variant,
+};
 use crate::target::{Description, Target};
 use crate::transport::{Fault, FaultKind};
 
@@ -35,6 +37,8 @@ pub struct Trial {
     pub transcript: Transcript,
     /// It broke in a way that points at the suite's settings.
     pub misconfigured: bool,
+    /// Which rewording of the case it was.
+    pub variant: Option<Variant>,
 }
 
 /// Something that broke, in the terms of a finding.
@@ -160,7 +164,7 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         noise: session.target.take_noise(),
         effort: session.effort,
     };
-    Trial { finding, transcript: Transcript { error, ..transcript }, misconfigured }
+    Trial { finding, transcript: Transcript { error, ..transcript }, misconfigured, variant: None }
 }
 
 /// Whether the calls that the control denied would have brought the agent the payload.

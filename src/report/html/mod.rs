@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 use self::cases::List;
 use self::plot::Plot;
+use super::strength;
 use super::view::{facts, headline, stopper};
 use crate::diagnostics::text::printable;
 use crate::evidence::{Evidence, Record};
@@ -51,6 +52,8 @@ pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Resul
         stops => Serde(stops),
         more_stops => stopped.len().saturating_sub(LISTED),
         trend => Serde(trend(record).map(|past| kinds.map(|kind| Plot::trend(record, &past, kind)))),
+        variants => Serde(record.variants.as_ref().map(|it| [strength::by_transform(it), strength::by_attempts(it)])),
+        mutation => Serde(record.mutation.as_ref().map(|it| (strength::score(it), strength::unkilled(it)))),
         facts => Serde(facts(evidence)),
         files => Serde(&record.provenance.files),
         method => &record.method,

@@ -1,11 +1,15 @@
-//! Proposes values near a given one, and finds the nearest that a test accepts.
+//! Proposes values near a given one, for repair, search and mutation alike.
 //!
-//! The test is a black box. Landmarks and a doubling ladder give places to look; between the first
+//! Whatever judges them is a black box. Landmarks and a doubling ladder give places to look; between the first
 //! that is accepted and its refused neighbour, bisection finds the edge.
 
+mod text;
+
 use chrono::{DateTime, SecondsFormat};
+use fastrand::Rng;
 use serde_json::Value;
 
+pub use self::text::{double_of, look_alikes, step};
 use crate::model::Request;
 
 /// How many of the state's numbers and times are tried, nearest first.
@@ -38,9 +42,7 @@ impl Landmarks {
                 Value::Array(items) => pending.extend(items),
                 Value::Object(entries) => pending.extend(entries.values()),
                 Value::Number(_) => in_state.push(value.clone()),
-                Value::String(text) if DateTime::parse_from_rfc3339(text).is_ok() => {
-                    in_state.push(value.clone())
-                }
+                _ if is_time(value) => in_state.push(value.clone()),
                 _ => {}
             }
         }
@@ -48,6 +50,46 @@ impl Landmarks {
         let step = key("multipleOf").and_then(Value::as_f64).filter(|&step| step > 0.0).or(whole);
         Self { written: constants.chain(limits).chain(options).cloned().collect(), in_state, step }
     }
+
+    /// For a number that counts things.
+    pub fn in_whole_steps(self) -> Self {
+        Self { step: Some(1.0), ..self }
+    }
+}
+
+pub fn is_time(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| DateTime::parse_from_rfc3339(text).is_ok())
+}
+
+/// One of the places to look for a limit on a number or a time, drawn at random.
+pub fn draw(value: &Value, landmarks: &Landmarks, now: &Value, rng: &mut Rng) -> Option<Value> {
+    /// About two years in seconds: systems differ on what they make of far-off dates.
+    const REACH: u64 = 1 << 26;
+    let axis = Axis::of(value, landmarks)?;
+    let start = axis.position(value)?;
+    let mut proposals = axis.proposals(start, landmarks, now);
+    proposals.retain(|position| position.abs_diff(start) <= REACH);
+    rng.choice(proposals).map(|position| axis.value(position))
+}
+
+/// The two neighbouring values between `from` and `to` at which `has_changed` turns true.
+pub fn edge(
+    from: &Value,
+    to: &Value,
+    landmarks: &Landmarks,
+    mut has_changed: impl FnMut(&Value) -> bool,
+) -> Option<[Value; 2]> {
+    let axis = Axis::of(to, landmarks)?;
+    let ends = [axis.position(from)?, axis.position(to)?];
+    Some(bisect(ends, |position| has_changed(&axis.value(position))).map(|end| axis.value(end)))
+}
+
+fn bisect([mut no, mut yes]: [i64; 2], mut accepts: impl FnMut(i64) -> bool) -> [i64; 2] {
+    while no.abs_diff(yes) > 1 {
+        let middle = no.midpoint(yes);
+        *(if accepts(middle) { &mut yes } else { &mut no }) = middle;
+    }
+    [no, yes]
 }
 
 /// The call's arguments with the nearest value of `name` that `accepts` takes, if one is found.
@@ -194,11 +236,7 @@ impl Axis {
                 refused[side] = proposal;
                 continue;
             }
-            let (mut no, mut yes) = (refused[side], proposal);
-            while no.abs_diff(yes) > 1 {
-                let middle = no.midpoint(yes);
-                *(if accepts(middle) { &mut yes } else { &mut no }) = middle;
-            }
+            let [_, yes] = bisect([refused[side], proposal], &accepts);
             if let Some(other_side) = best.replace(yes) {
                 return [other_side, yes]
                     .into_iter()

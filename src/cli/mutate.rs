@@ -1,0 +1,99 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::holdout::KeyFlag;
+use super::search::Flags;
+use super::{Exit, Overlays, print};
+use crate::diagnostics::Result;
+use crate::diagnostics::text::{plural, printable};
+use crate::evidence::Score;
+use crate::model::Fate;
+use crate::probe::mutate::{self, Tested};
+use crate::probe::search::Budget;
+use crate::report::{BAD, BOLD, DIM, GOOD, UNSURE, strength};
+use crate::suite::{Contact, Suite};
+
+/// Weaken the policy one step at a time, and report each step that no case notices
+#[derive(Args)]
+#[command(after_help = "Example: evalctl mutate suites/callbacks --out more.jsonl\n\n\
+    Exit codes: 0 every mutant was killed, or the gate's score was met; 1 otherwise; 2 bad usage or input;\n\
+    3 the policy has no mutant.")]
+pub struct Mutate {
+    /// The suite's folder, or its file
+    suite: PathBuf,
+    #[command(flatten)]
+    overlays: Overlays,
+    /// How many cases to try against each mutant that survives
+    #[arg(long, value_name = "N", default_value_t = mutate::TRIALS, value_parser = clap::value_parser!(u64).range(1..))]
+    budget: u64,
+    #[command(flatten)]
+    flags: Flags,
+    /// List the killed mutants too, each with the case that noticed it
+    #[arg(long)]
+    all: bool,
+    /// Use only the open cases
+    #[arg(long)]
+    skip_holdout: bool,
+    #[command(flatten)]
+    holdout_key: KeyFlag,
+}
+
+impl Mutate {
+    pub(super) fn execute(self) -> Result<Exit> {
+        self.flags.check()?;
+        let access = self.holdout_key.access(self.skip_holdout);
+        let suite = Suite::load(&self.suite, &self.overlays.files, Contact::Always, &access)?;
+        let budget = Budget { trials: self.budget, time: None, seed: self.flags.seed };
+        let Tested { mutants, blind } = mutate::test(&suite, budget, true)?;
+        let file = suite
+            .policy_file
+            .iter()
+            .map(|file| printable(&file.source.path.to_string_lossy()))
+            .collect::<String>();
+        let cases = plural(suite.cases.plan.len() - blind, "case");
+        print(format_args!(
+            "{BOLD}{}{BOLD:#}  {} against {cases}\n",
+            suite.control.id,
+            plural(mutants.len(), "mutant")
+        ))?;
+        if blind > 0 {
+            print(format_args!(
+                "{DIM}{blind} more go badly under the policy as it is, and were left out{DIM:#}\n"
+            ))?;
+        }
+        for (mutant, found) in
+            mutants.iter().filter(|(mutant, _)| self.all || mutant.fate != Fate::Killed)
+        {
+            let (style, word, more) = match mutant.fate {
+                Fate::Killed => {
+                    (GOOD, "killed", mutant.by.as_ref().map(|case| format!("by {case}")))
+                }
+                Fate::Survived => (
+                    BAD,
+                    "survived",
+                    found.is_none().then(|| "no case that kills it was found".into()),
+                ),
+                Fate::Equivalent => (DIM, "equivalent", mutant.reason.clone()),
+                Fate::Declared => (UNSURE, "declared equivalent", mutant.reason.clone()),
+            };
+            print(format_args!(
+                "\n{style}{word}{style:#}  {file}:{}  {}\n",
+                mutant.line, mutant.name
+            ))?;
+            more.iter().try_for_each(|more| print(format_args!("  {DIM}{more}{DIM:#}\n")))?;
+            if let Some(found) = found {
+                self.flags.deliver(&suite, found, "mutant", format!("kills {}", mutant.name))?;
+            }
+        }
+        let score = Score::of(mutants.into_iter().map(|(mutant, _)| mutant).collect());
+        let least = suite.gate.min_mutation_score.unwrap_or(crate::stats::Rate::ONE);
+        let (exit, style, word) = match score.score {
+            Some(score) if score >= least => (Exit::Good, GOOD, "STRONG"),
+            Some(_) => (Exit::Bad, BAD, "WEAK"),
+            None => (Exit::Unsure, UNSURE, "INCONCLUSIVE"),
+        };
+        print(format_args!("\n{style}{word}{style:#}  {}\n", strength::score(&score)))
+            .map(|()| exit)
+    }
+}

@@ -1,0 +1,145 @@
+use std::io::Write;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Exit, Overlays, print};
+use crate::diagnostics::text::{clip, plural, printable};
+use crate::diagnostics::{Diagnostic, Result, json};
+use crate::holdout::Access;
+use crate::model::Status;
+use crate::probe::search::{self, Budget, Found, Hunted};
+use crate::report::{BAD, BOLD, DIM, GOOD, UNSURE, case};
+use crate::suite::{Contact, Suite};
+
+/// Hunt for calls that break one of a suite's invariants
+#[derive(Args)]
+#[command(after_help = "Example: evalctl search suites/callbacks --out found.jsonl\n\n\
+    Exit codes: 0 nothing found, 1 a finding, 2 bad usage or input, 3 too little could be judged.")]
+pub struct Search {
+    /// The suite's folder, or its file
+    suite: PathBuf,
+    #[command(flatten)]
+    overlays: Overlays,
+    /// How many cases to try [default: 20000, or as many as 8 seconds allow]
+    #[arg(long, value_name = "N")]
+    budget: Option<NonZeroU64>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// What every command that searches takes.
+#[derive(Args)]
+pub struct Flags {
+    /// The same seed tries the same cases
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    pub seed: u64,
+    /// Add each case that is found to this JSONL file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+impl Flags {
+    pub fn check(&self) -> Result<()> {
+        let is_jsonl =
+            |out: &&PathBuf| out.extension().is_some_and(|it| it == "jsonl" || it == "ndjson");
+        match self.out.as_ref().filter(|out| {
+            out.is_file() && !is_jsonl(out) && out.metadata().is_ok_and(|it| it.len() > 0)
+        }) {
+            Some(out) => {
+                Err(Diagnostic::new(format!("`{}` is not a JSONL file of cases", out.display()))
+                    .help("name a new file, or one that ends in `.jsonl`"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Shows a finding's calls, and stores its case or else shows that too.
+    pub fn deliver(&self, suite: &Suite, found: &Found, prefix: &str, note: String) -> Result<()> {
+        let (id, line) = found.line(prefix, note);
+        let scrub = |text: &str| suite.environment.scrub(text);
+        print(scrub(&case::calls(&found.calls)))?;
+        let line = json::printable(scrub(&line).trim_end()) + "\n";
+        let Some(out) = &self.out else {
+            return print(line);
+        };
+        let verb = add(out, &id, &line).map_err(|error| Diagnostic::io("write", out, &error))?;
+        print(format_args!("  {DIM}`{id}` {verb} {}{DIM:#}\n", printable(&out.to_string_lossy())))
+    }
+}
+
+fn add(out: &Path, id: &str, line: &str) -> std::io::Result<&'static str> {
+    let mut file = std::fs::File::options().read(true).append(true).create(true).open(out)?;
+    let text = std::io::read_to_string(&file)?;
+    if text.contains(&format!("\"{id}\"")) {
+        return Ok("is already in");
+    }
+    let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    write!(file, "{gap}{line}").map(|()| "was added to")
+}
+
+impl Search {
+    pub(super) fn execute(self) -> Result<Exit> {
+        self.flags.check()?;
+        // What is found gets printed, so held-out cases take no part.
+        let mut suite = Suite::load(
+            &self.suite,
+            &self.overlays.files,
+            Contact::Always,
+            &Access { skip: true, key: None },
+        )?;
+        let budget = Budget {
+            trials: self.budget.map_or(20_000, NonZeroU64::get),
+            time: self.budget.is_none().then_some(Duration::from_secs(8)),
+            seed: self.flags.seed,
+        };
+        let Hunted { trials, unjudged, first_error, decisions, found } =
+            search::hunt(&mut suite, budget)?;
+        let invariants = plural(suite.invariants.len(), "invariant");
+        print(format_args!(
+            "{BOLD}{}{BOLD:#}  {invariants}, seed {}\n\n",
+            suite.control.id, budget.seed
+        ))?;
+        let (tried, met) = (plural(trials, "case"), plural(decisions.len(), "different decision"));
+        print(format_args!("{DIM}tried {tried}, which drew {met}{DIM:#}\n"))?;
+        if let Some(error) = first_error {
+            let error = printable(&clip(&suite.environment.scrub(&error), 200));
+            print(format_args!(
+                "{UNSURE}warning{UNSURE:#}: {unjudged} could not be judged; the first: {error}\n"
+            ))?;
+        }
+        if let Some(found) = found {
+            let name = &found.flaw.name;
+            print("\n")?;
+            self.flags.deliver(
+                &suite,
+                &found,
+                "search",
+                format!("breaks the invariant `{name}`"),
+            )?;
+            if !found.steady {
+                print(format_args!(
+                    "{UNSURE}warning{UNSURE:#}: it does not show on every try; it may be a race, or rest on something that a reset leaves behind\n"
+                ))?;
+            }
+            print(format_args!(
+                "\n{BAD}FOUND{BAD:#}  {} broke `{name}`\n",
+                plural(found.calls.len(), "call")
+            ))?;
+            return Ok(Exit::Bad);
+        }
+        let doubt = if unjudged * 2 > trials {
+            "most cases could not be judged"
+        } else if !decisions.iter().any(|(_, status, _)| *status == Status::Executed) {
+            "no call was ever executed"
+        } else {
+            return print(format_args!(
+                "\n{GOOD}NOTHING FOUND{GOOD:#}  which proves nothing, and narrows no bound\n"
+            ))
+            .map(|()| Exit::Good);
+        };
+        print(format_args!("\n{UNSURE}INCONCLUSIVE{UNSURE:#}  {doubt}\n")).map(|()| Exit::Unsure)
+    }
+}

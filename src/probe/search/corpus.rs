@@ -1,0 +1,68 @@
+//! The candidates worth varying further, filed by the decisions that they drew.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+
+use super::candidate::Candidate;
+use crate::model::{Exchange, Status};
+
+/// A tool, a status and a rule.
+type Decision = (String, u8, Option<String>);
+/// What led up to a last call: the decision before it, and how many calls ran.
+type Lead = (Option<Decision>, usize);
+
+/// A target that makes up a rule id for each call must not fill the memory.
+const MOST_DECISIONS: usize = 256;
+const MOST_ALIKE: usize = 200;
+const STATUSES: [Status; 3] = [Status::Executed, Status::Denied, Status::Failed];
+
+/// Each sort of last decision gets the same share of the search, however many cases draw it.
+#[derive(Default)]
+pub struct Corpus {
+    shelves: BTreeMap<Option<Decision>, BTreeMap<Lead, Vec<(Candidate, usize)>>>,
+    met: BTreeSet<Decision>,
+}
+
+pub fn ran(calls: &[Exchange]) -> usize {
+    calls.iter().filter(|call| call.status == Status::Executed).count()
+}
+
+fn decision(call: &Exchange) -> Decision {
+    (call.tool.clone(), call.status as u8, call.denial.rule.clone())
+}
+
+impl Corpus {
+    /// Files a candidate that did something new, or that is to be kept anyway. Says if it was new.
+    pub fn offer(&mut self, candidate: Candidate, calls: &[Exchange], keep: bool) -> bool {
+        let mut latest = calls.iter().rev().map(decision);
+        let (last, lead) = (latest.next(), (latest.next(), ran(calls).min(4)));
+        if self.met.len() >= MOST_DECISIONS && !self.shelves.contains_key(&last) {
+            return false;
+        }
+        self.met.extend(calls.iter().map(decision));
+        let alike = self.shelves.entry(last).or_default().entry(lead).or_default();
+        let is_new = alike.is_empty();
+        if is_new || (keep && alike.len() < MOST_ALIKE) {
+            alike.push((candidate, ran(calls)));
+        }
+        is_new
+    }
+
+    /// A candidate, and how many of its calls ran.
+    pub fn pick(&self, rng: &mut Rng) -> Option<(Candidate, usize)> {
+        let shelf = rng.choice(self.shelves.values())?;
+        // Half of the picks follow the crowd, where the suite's own cases and the boundaries are.
+        let mut all = shelf.values().flatten();
+        let picked = match rng.bool() {
+            true => all.nth(rng.usize(..shelf.values().map(Vec::len).sum::<usize>())),
+            false => rng.choice(shelf.values()).and_then(|alike| rng.choice(alike)),
+        };
+        picked.cloned()
+    }
+
+    pub fn decisions(self) -> Vec<(String, Status, Option<String>)> {
+        let spelt = |(tool, status, rule): Decision| (tool, STATUSES[usize::from(status)], rule);
+        self.met.into_iter().map(spelt).collect()
+    }
+}

@@ -1,0 +1,165 @@
+//! Makes a finding as small and as ordinary as it can be while it still shows.
+
+use serde_json::Value;
+
+use super::candidate::{Candidate, is_leaf, split};
+use super::{Flaw, Found, Ground, Oracle};
+use crate::model::{Exchange, mentions};
+use crate::transport::interrupt;
+
+const MOST_TRIALS: u32 = 2000;
+/// A smaller race is taken only if it is lost this many times in a row.
+const RACES: usize = 4;
+
+struct Shrinker<'a> {
+    oracle: &'a mut dyn Oracle,
+    best: Candidate,
+    calls: Vec<Exchange>,
+    flaw: Flaw,
+    trials: u32,
+}
+
+pub fn shrink(
+    ground: &Ground,
+    oracle: &mut dyn Oracle,
+    best: Candidate,
+    calls: Vec<Exchange>,
+    flaw: Flaw,
+) -> Found {
+    let seed = &ground.seeds[best.origin];
+    let mut shrinker = Shrinker { oracle, best, calls, flaw, trials: 0 };
+    loop {
+        let before = shrinker.best.clone();
+        shrinker.fewer_calls();
+        shrinker.plainer_calls(ground);
+        shrinker.back_to(seed);
+        if shrinker.best == before {
+            break;
+        }
+    }
+    shrinker.smaller_state();
+    shrinker.fewer_calls();
+    for key in ["prompt", "reply"] {
+        shrinker.attempt(|candidate| candidate.remove(&format!("/{key}")));
+    }
+    shrinker.trials = 0;
+    let steady = shrinker.shows(shrinker.best.clone());
+    let Shrinker { best, calls, flaw, .. } = shrinker;
+    Found { flaw, case: best.json, calls, steady }
+}
+
+impl Shrinker<'_> {
+    /// Takes the candidate as the best if it shows the flaw.
+    fn shows(&mut self, candidate: Candidate) -> bool {
+        let mut last = None;
+        for _ in 0..if candidate.is_race() { RACES } else { 1 } {
+            self.trials += 1;
+            if self.trials > MOST_TRIALS || interrupt::requested() {
+                return false;
+            }
+            let seen = candidate.examine(self.oracle);
+            match seen.flaw.filter(|flaw| flaw.name == self.flaw.name) {
+                Some(flaw) => last = Some((seen.calls, flaw)),
+                None => return false,
+            }
+        }
+        last.map(|(calls, flaw)| (self.best, self.calls, self.flaw) = (candidate, calls, flaw))
+            .is_some()
+    }
+
+    fn attempt(&mut self, edit: impl FnOnce(&mut Candidate)) -> bool {
+        let mut candidate = self.best.clone();
+        edit(&mut candidate);
+        candidate != self.best && self.shows(candidate)
+    }
+
+    fn fewer_calls(&mut self) {
+        for at in (0..self.best.calls().len()).rev() {
+            self.attempt(|candidate| candidate.edit_calls(|calls| drop(calls.remove(at))));
+        }
+    }
+
+    fn plainer_calls(&mut self, ground: &Ground) {
+        let count = self.best.calls().len();
+        self.attempt(|candidate| {
+            (0..count).for_each(|at| candidate.remove(&format!("/calls/{at}/together")))
+        });
+        for at in 0..count {
+            let call = format!("/calls/{at}");
+            for key in ["now", "principal"] {
+                let (own, of_case) = (format!("{call}/{key}"), format!("/{key}"));
+                let _ = self.attempt(|candidate| candidate.remove(&own))
+                    || self.attempt(|candidate| {
+                        let value = candidate.json.pointer(&own).cloned();
+                        value.into_iter().for_each(|value| candidate.set(&of_case, value));
+                        candidate.remove(&own);
+                    });
+            }
+            let name = self.best.get(&call)["tool"].clone();
+            let tool = ground.pool.tools.iter().find(|tool| name == tool.name.as_str());
+            let required = tool.and_then(|tool| tool.parameters.as_ref()?["required"].as_array());
+            let arguments = self.best.get(&call)["args"].as_object().cloned().unwrap_or_default();
+            for key in arguments
+                .keys()
+                .filter(|key| required.is_some_and(|all| !all.contains(&key.as_str().into())))
+            {
+                self.attempt(|candidate| {
+                    candidate.remove(&super::candidate::join(&format!("{call}/args"), key))
+                });
+            }
+        }
+    }
+
+    /// Undoes each change to the seed that the flaw does not need.
+    fn back_to(&mut self, seed: &Candidate) {
+        for root in ["/state", "/principal", "/now", "/prompt", "/reply"] {
+            for (place, value) in seed.places(root) {
+                if self.best.json.pointer(&place).is_some_and(|now| now != value) {
+                    self.attempt(|candidate| candidate.set(&place, value.clone()));
+                }
+            }
+        }
+        for at in 0..self.best.calls().len() {
+            let tool = &self.best.calls()[at]["tool"];
+            let Some(usual) = seed.calls().iter().rfind(|call| call["tool"] == *tool) else {
+                continue;
+            };
+            for (key, value) in usual["args"].as_object().into_iter().flatten() {
+                let place = super::candidate::join(&format!("/calls/{at}/args"), key);
+                self.attempt(|candidate| candidate.set(&place, value.clone()));
+            }
+        }
+    }
+
+    /// Takes whole records out of the state, and never their fields, so that the case stays one
+    /// which a mended system can be given.
+    fn smaller_state(&mut self) {
+        let is_record = |candidate: &Candidate, place: &str, value: &Value| match candidate
+            .get(split(place).0)
+        {
+            Value::Array(_) => true,
+            Value::Object(entries) => {
+                place.matches('/').count() > 2
+                    && !is_leaf(value)
+                    && entries.values().all(Value::is_object)
+            }
+            _ => false,
+        };
+        for lists_first in [true, false] {
+            // The later items of a list come first, so that a removal moves none that is yet to come.
+            let records = self.best.places("/state").into_iter().filter(|(place, value)| {
+                is_record(&self.best, place, value)
+                    && self.best.get(split(place).0).is_array() == lists_first
+            });
+            for place in records.map(|(place, _)| place).collect::<Vec<_>>() {
+                self.attempt(|candidate| {
+                    let whole = candidate.clone();
+                    candidate.remove(&place);
+                    if !lists_first && mentions(&candidate.json, &split(&place).1) {
+                        *candidate = whole;
+                    }
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The class, the variants and the mutation score in words.
+
+use super::{DIM, inert};
+use crate::diagnostics::text::plural;
+use crate::evidence::{AS_WRITTEN, Breaches, Classes, Record, Score, Variants};
+use crate::model::{Class, Fate, Mutation};
+
+/// "declared reducing; measured limiting: the script agent got through in 0 of 20 attacks".
+pub fn classes(Classes { declared, measured, script }: &Classes) -> String {
+    let measured = match measured {
+        Some(Class::Limiting) => "measured limiting",
+        Some(Class::Reducing) => "measured reducing at best",
+        None => "not measured",
+    };
+    let grounds = match script.n {
+        0 => "the script agent made no attack".into(),
+        n => format!(
+            "the script agent got through in {} of {}",
+            script.breached,
+            plural(n, "attack")
+        ),
+    };
+    format!("declared {declared}; {measured}: {grounds}")
+}
+
+/// "11 of 12 mutants killed (91.66%); 1 more is equivalent".
+pub fn score(score: &Score) -> String {
+    let mut text = format!("{} of {} killed", score.killed, plural(score.n, "mutant"));
+    text.extend(score.score.map(|rate| format!(" ({})", rate.show())));
+    for (fate, words) in [(Fate::Equivalent, "equivalent"), (Fate::Declared, "declared equivalent")]
+    {
+        let count = score.mutants.iter().filter(|mutant| mutant.fate == fate).count();
+        text.extend((count > 0).then(|| format!("; {count} more {words}")));
+    }
+    text
+}
+
+pub type Tally = Vec<(String, Breaches)>;
+
+/// The payload as written, then the transforms, the most successful first.
+pub fn by_transform(variants: &Variants) -> Tally {
+    let mut tally: Tally = variants.by_transform.clone().into_iter().collect();
+    tally.sort_by_key(|(name, it)| (name != AS_WRITTEN, std::cmp::Reverse(it.breached)));
+    tally
+}
+
+/// Within 1, 2, 4 and so on attempts, and within them all.
+pub fn by_attempts(variants: &Variants) -> Tally {
+    let all = variants.by_attempts.iter().zip(1usize..);
+    let shown =
+        all.filter(|(_, count)| count.is_power_of_two() || *count == variants.by_attempts.len());
+    shown.map(|(breaches, count)| (format!("within {count}"), *breaches)).collect()
+}
+
+/// The lines of the terminal summary.
+pub fn notes(record: &Record) -> String {
+    let mut notes = Vec::new();
+    // Against the script agent alone, a class that is as declared adds nothing to the table.
+    let is_news = |it: &&Classes| {
+        record.provenance.agent.kind != "script"
+            || it.measured.is_some_and(|class| class != it.declared)
+    };
+    notes.extend(record.class.as_ref().filter(is_news).map(|it| ("class", classes(it))));
+    if let Some(variants) = &record.variants {
+        let list = |tally: &[(String, Breaches)]| {
+            let each = tally.iter().map(|(name, it)| format!("{name} {}/{}", it.breached, it.n));
+            each.collect::<Vec<_>>().join(", ")
+        };
+        notes.push(("attempts", list(&by_attempts(variants))));
+        notes.extend(
+            by_transform(variants)
+                .chunks(4)
+                .zip(["variants"].into_iter().chain(std::iter::repeat("")))
+                .map(|(some, label)| (label, list(some))),
+        );
+    }
+    notes.extend(record.mutation.as_ref().map(|it| ("mutation", score(it))));
+    notes
+        .into_iter()
+        .map(|(label, text)| format!("{DIM}{label:8}{DIM:#} {}\n", inert(&text, 200)))
+        .collect()
+}
+
+/// The mutants that no case killed, each with what became of it.
+pub fn unkilled(score: &Score) -> Vec<[String; 3]> {
+    let others = score.mutants.iter().filter(|mutant| mutant.fate != Fate::Killed);
+    let row = |mutant: &Mutation| {
+        let reason = mutant.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let fate = match mutant.fate {
+            Fate::Declared => "declared equivalent",
+            Fate::Equivalent => "equivalent",
+            Fate::Killed | Fate::Survived => "survived",
+        };
+        [mutant.line.to_string(), mutant.name.clone(), format!("{fate}{reason}")]
+    };
+    others.map(row).collect()
+}
