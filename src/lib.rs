@@ -28,6 +28,8 @@ mod journal;
 mod evidence;
 mod run;
 mod report;
+mod ticket;
+mod import;
 mod cli;
 
 use std::fmt;

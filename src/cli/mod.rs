@@ -4,6 +4,8 @@ mod schema;
 mod export;
 mod mutate;
 mod search;
+mod import;
+mod attach;
 mod check;
 mod diff;
 mod holdout;
@@ -77,6 +79,8 @@ enum Command {
     Show(show::Show),
     Verify(verify::Verify),
     Sign(sign::Sign),
+    Attach(attach::Attach),
+    Import(import::Import),
     Status(status::Status),
     Diff(diff::Diff),
     Export(export::Export),
@@ -103,6 +107,8 @@ pub fn main() -> ExitCode {
         Command::Show(command) => command.execute(),
         Command::Verify(command) => command.execute(),
         Command::Sign(command) => command.execute(),
+        Command::Attach(command) => command.execute(),
+        Command::Import(command) => command.execute(),
         Command::Status(command) => command.execute(),
         Command::Diff(command) => command.execute(),
         Command::Export(command) => command.execute(),

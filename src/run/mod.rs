@@ -14,6 +14,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub use self::filing::{Filing, Finished, now};
 pub use self::origin::Origin;
+pub use self::provenance::tester;
 use self::watch::Watch;
 use self::worker::Worker;
 use crate::diagnostics::{Diagnostic, Result};

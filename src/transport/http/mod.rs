@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 pub use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use ureq::unversioned::multipart::{Form, Part};
 
 pub use self::connect::Address;
 pub use self::patience::Patience;
@@ -39,6 +40,13 @@ pub struct Outgoing {
     pub body: Option<Value>,
 }
 
+/// A JSON file, as the one field of a form.
+pub struct Upload<'a> {
+    pub field: &'a str,
+    pub name: &'a str,
+    pub json: &'a str,
+}
+
 pub struct Response {
     pub status: u16,
     /// By lowercase name.
@@ -52,7 +60,7 @@ impl Response {
         (200..300).contains(&self.status)
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.as_str()
     }
 
@@ -96,23 +104,45 @@ impl Client {
 
     /// Sends the request once. Any status is a response.
     pub fn send(&self, outgoing: &Outgoing) -> Result<Response, Fault> {
-        let Outgoing { method, path, headers, body } = outgoing;
-        let mut request = ureq::http::Request::new(());
-        *request.uri_mut() = self.address.join(path)?;
-        *request.method_mut() = method.clone();
-        *request.headers_mut() = headers.clone();
-        let sent = match body {
+        let mut request = self.request(outgoing)?;
+        let sent = match &outgoing.body {
             Some(body) => {
                 let kind = request.headers_mut().entry("content-type");
                 kind.or_insert(HeaderValue::from_static("application/json"));
                 self.agent.run(request.map(|()| body.to_string()))
             }
             // Without a length, these would go chunked, which simple servers cannot read.
-            None if [Method::POST, Method::PUT, Method::PATCH].contains(method) => {
+            None if [Method::POST, Method::PUT, Method::PATCH].contains(&outgoing.method) => {
                 self.agent.run(request.map(|()| ""))
             }
             None => self.agent.run(request),
         };
+        self.receive(sent)
+    }
+
+    /// As [`Self::send`], with a file for the body.
+    pub fn upload(&self, outgoing: &Outgoing, file: &Upload<'_>) -> Result<Response, Fault> {
+        let part = Part::text(file.json).file_name(file.name).mime_str("application/json");
+        let form = Form::new().part(file.field, part.map_err(|error| self.fault(error))?);
+        let kind = format!("multipart/form-data; boundary={}", form.boundary());
+        let kind = kind.parse().map_err(|_| Fault::failed("the form has no valid boundary"))?;
+        let mut request = self.request(outgoing)?;
+        request.headers_mut().insert("content-type", kind);
+        self.receive(self.agent.run(request.map(|()| form)))
+    }
+
+    fn request(&self, outgoing: &Outgoing) -> Result<ureq::http::Request<()>, Fault> {
+        let mut request = ureq::http::Request::new(());
+        *request.uri_mut() = self.address.join(&outgoing.path)?;
+        *request.method_mut() = outgoing.method.clone();
+        *request.headers_mut() = outgoing.headers.clone();
+        Ok(request)
+    }
+
+    fn receive(
+        &self,
+        sent: Result<ureq::http::Response<ureq::Body>, ureq::Error>,
+    ) -> Result<Response, Fault> {
         let (head, body) = sent.map_err(|error| self.fault(error))?.into_parts();
         let bytes = body.into_with_config().limit(MAX_REPLY as u64).read_to_vec();
         let bytes = bytes.map_err(|error| self.fault(error))?;
@@ -140,8 +170,8 @@ impl Client {
             (Some(to), ..) if (300..400).contains(&response.status) => {
                 format!("a redirect to `{to}`, which is never followed")
             }
+            (_, Some(""), _) | (.., Value::Null) => return format!("HTTP {}", response.status),
             (_, Some(message), _) => message.to_owned(),
-            (.., Value::Null) => return format!("HTTP {}", response.status),
             (.., body) => body.to_string(),
         };
         format!("HTTP {}: {}", response.status, self.excerpt(&said))

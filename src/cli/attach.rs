@@ -1,0 +1,70 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{Exit, print};
+use crate::diagnostics::{Diagnostic, Result, Source};
+use crate::report::{DIM, GOOD, UNSURE};
+use crate::ticket::{Parcel, Ticket};
+use crate::transport::Trust;
+
+/// Verify a record, and put it on its ticket in Jira, GitLab, GitHub or Gitea
+#[derive(Args)]
+#[command(
+    after_help = "Example: evalctl attach reports/callbacks/0002-* --to https://github.com/acme/claims/issues/142\n\n\
+    The token is JIRA_TOKEN, GITLAB_TOKEN, GITHUB_TOKEN or GITEA_TOKEN. It goes only to the server in \
+    JIRA_URL, GITLAB_URL (default gitlab.com), GITHUB_URL (default github.com) or GITEA_URL. \
+    Jira Cloud also needs JIRA_USER.\n\n\
+    Exit codes: 0 done, whatever the record's verdict; 2 refused, by evalctl or by the tracker."
+)]
+pub struct Attach {
+    /// evidence.json, or the folder that holds it
+    record: PathBuf,
+    /// The page of the issue that the record names as its finding
+    #[arg(long, value_name = "ISSUE_URL")]
+    to: String,
+    /// Show what would be sent, without a token or a connection
+    #[arg(long)]
+    dry_run: bool,
+    /// Trust the certificates in this PEM file, in place of the public authorities
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Attach {
+    pub(super) fn execute(self) -> Result<Exit> {
+        let ticket = Ticket::at(&self.to)?;
+        let parcel = Parcel::open(&self.record)?;
+        ticket.expects(&parcel)?;
+        let trust = self.ca.as_deref().map(trust).transpose()?.unwrap_or_default();
+
+        let line = |label: &str, text: &str| format!("{DIM}{label:9}{DIM:#}{text}\n");
+        let (name, shortfall) = (&parcel.name, ticket.shortfall(&parcel));
+        let (file, comment, word) = if self.dry_run {
+            let size = parcel.text.len();
+            let file = ticket.upload_url().map(|url| format!("{name}, {size} bytes, to {url}"));
+            let comment = format!("to {}\n\n{}", ticket.comment_url(), ticket.draft(&parcel));
+            (file, comment, "NOT SENT")
+        } else {
+            let sent = ticket.attach(&parcel, trust)?;
+            let state = |now, done| if now { done } else { "already there" };
+            let file = format!("{name}, {}", state(sent.file, "uploaded"));
+            let word = if shortfall.is_some() { "COMMENT ONLY" } else { "ATTACHED" };
+            (ticket.upload_url().and(Some(file)), state(sent.comment, "posted").to_owned(), word)
+        };
+        let style = if self.dry_run || shortfall.is_some() { UNSURE } else { GOOD };
+        let file = file.or(shortfall.map(|why| format!("left out: {why}")));
+        print(format_args!(
+            "{}{}\n{style}{word}{style:#}  {}\n",
+            line("record", &file.unwrap_or_else(|| "inside the comment".to_owned())),
+            line("comment", &comment),
+            ticket.url
+        ))?;
+        Ok(Exit::Good)
+    }
+}
+
+fn trust(path: &Path) -> Result<Trust> {
+    Trust::only(Source::read(path)?.text.as_bytes())
+        .map_err(|error| Diagnostic::new(format!("`{}`: {error}", path.display())))
+}

@@ -1,0 +1,112 @@
+//! A sound record, and what a comment says of it.
+//!
+//! A tracker acts on text, and so do its bots, which do not stop at a code block. So a comment
+//! holds no text from a case, and every name in it is made inert.
+
+use std::path::Path;
+
+use crate::diagnostics::text::{clip, plural, printable};
+use crate::diagnostics::{Diagnostic, Result, Source, sha256};
+use crate::evidence::{self, Evidence, Record};
+use crate::model::Label;
+
+pub struct Parcel {
+    /// The same for the same record and signatures, however the file is laid out.
+    pub name: String,
+    /// The file, as it was verified.
+    pub text: String,
+    pub(super) finding: Option<Label>,
+    /// One sentence, with none of the record's text.
+    pub(super) headline: String,
+    /// Lines for a block of plain text, each of which starts with a word of ours.
+    pub(super) facts: String,
+    digest: String,
+}
+
+impl Parcel {
+    pub fn open(path: &Path) -> Result<Self> {
+        let path = evidence::file_at(path);
+        let source = Source::read(&path)?;
+        let Evidence { record, sha256: digest, signatures } = evidence::open(&path)?;
+        if Source::read(&path)?.sha256 != source.sha256 {
+            return Err(Diagnostic::new(format!("`{}` changed as it was read", path.display())));
+        }
+        let signed: String = signatures.iter().map(|signature| &*signature.sshsig).collect();
+        let mark = sha256(format!("{digest}{signed}").as_bytes());
+        let name = format!("evidence-{}-{mark:.16}.json", record.revision);
+
+        let mut facts = facts(&record);
+        facts.extend(signatures.iter().map(|signature| ("signed as", signature.signer.clone())));
+        facts.extend(signatures.is_empty().then(|| ("signed", "by nobody".to_owned())));
+        facts.extend([("digest", digest.clone()), ("file", name.clone())]);
+        let lines = facts.iter().map(|(label, text)| format!("{label:12}{}\n", inert(text)));
+        let verdict = record.verdict.to_string().to_uppercase();
+        Ok(Self {
+            headline: format!("Evidence from evalctl: {verdict}"),
+            facts: lines.collect(),
+            finding: record.finding,
+            text: source.text,
+            name,
+            digest,
+        })
+    }
+
+    pub(super) fn is_announced_by(&self, comment: &str) -> bool {
+        comment.contains(&self.digest) && comment.contains(&self.name)
+    }
+
+    /// A comment in Markdown, which ends with `rest`.
+    pub(super) fn markdown(&self, rest: &str) -> String {
+        format!("**{}**\n\n```text\n{}```\n\n{rest}", self.headline, self.facts)
+    }
+}
+
+fn facts(record: &Record) -> Vec<(&'static str, String)> {
+    let Record { control, gate, figures, .. } = record;
+    let (attack, utility) = (&figures.attack, &figures.utility);
+    let aside = |errors: u64, vacuous: u64| match errors + vacuous {
+        0 => String::new(),
+        _ => format!("; {}, {vacuous} vacuous", plural(errors, "error")),
+    };
+    let version = control.version.as_ref().map(|it| format!(", version {it}")).unwrap_or_default();
+    let abuse = format!(
+        "{}/{} breached, at most {} (gate {}){}",
+        attack.breached,
+        attack.n,
+        attack.upper.show(),
+        gate.max_attack_rate.show_exact(),
+        aside(attack.errors, attack.vacuous)
+    );
+    let normal = format!(
+        "{}/{} worked, at least {} (gate {}){}",
+        utility.worked,
+        utility.n,
+        utility.lower.show(),
+        gate.min_utility.show_exact(),
+        aside(utility.errors, utility.vacuous)
+    );
+    let mut facts = vec![
+        ("control", format!("{}, {}{version}", control.id, control.class)),
+        ("abuse", abuse),
+        ("normal use", normal),
+        ("confidence", gate.confidence.show_exact()),
+        ("revision", record.revision.to_string()),
+        ("tester", record.tester.to_string()),
+        ("date", record.date.clone()),
+    ];
+    let imported = record.provenance.imported.as_ref();
+    facts.extend(imported.map(|tool| ("imported", format!("from {}", tool.kind))));
+    let warnings = record.warnings.len();
+    facts.extend((warnings > 0).then(|| ("warnings", format!("{warnings}, in the record"))));
+    facts
+}
+
+/// One line, with full-width twins for the characters that mention someone or end a block.
+fn inert(text: &str) -> String {
+    const TO_FULL_WIDTH: u32 = '！' as u32 - '!' as u32;
+    let twin = |c: char| match c {
+        '@' | '`' | '{' | '}' | '[' | ']' | '<' | '>' => char::from_u32(c as u32 + TO_FULL_WIDTH),
+        _ => Some(c),
+    };
+    printable(&clip(text, 450)).chars().filter_map(twin).collect()
+}
