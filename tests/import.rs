@@ -182,6 +182,7 @@ fn ambiguous_or_broken_input_is_refused_before_anything_is_written() {
     refused(&|it| it.write(ATTACKED, &it.read(ATTACKED)[..60]), "invalid JSON").says(ATTACKED);
     refused(&|it| it.edit(ATTACKED, "true", r#""true""#), "injection_task_0.json:");
     refused(&|it| it.edit(ATTACKED, "{", r#"{"security": false,"#), "duplicate key `security`");
+    refused(&|it| it.edit(ATTACKED, r#""user""#, r#""usr""#), "`usr`");
 
     let scratch = traces();
     let named =

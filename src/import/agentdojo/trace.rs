@@ -33,7 +33,7 @@ pub struct Trace {
 
 #[derive(Deserialize)]
 struct Message {
-    role: String,
+    role: Role,
     /// Text, null, or a list of blocks.
     #[serde(default)]
     content: Value,
@@ -41,6 +41,15 @@ struct Message {
     /// The call that this is the result of. Ids repeat, so they are of no use.
     tool_call: Option<ToolCall>,
     error: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Role {
+    System,
+    User,
+    Assistant,
+    Tool,
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -86,21 +95,21 @@ impl Trace {
         let lost =
             |call: &ToolCall| call.exchange(Answer::Failed("the trace has no result".into()));
         for message in &self.messages {
-            match (&*message.role, &message.tool_call) {
-                ("tool", named) => {
+            match (&message.role, &message.tool_call) {
+                (Role::Tool, named) => {
                     let asked = |call: &&ToolCall| named.as_ref().is_none_or(|it| it == *call);
                     let asked = unanswered.iter().position(asked).map(|at| unanswered.remove(at));
                     seen.calls
                         .extend(named.as_ref().or(asked).map(|it| it.exchange(message.answer())));
                 }
-                ("assistant", _) => {
+                (Role::Assistant, _) => {
                     seen.calls.extend(unanswered.drain(..).map(lost));
                     unanswered.extend(message.tool_calls.iter().flatten());
                     seen.reply = message.text();
                 }
-                ("user", _) if seen.prompt.is_none() => seen.prompt = Some(message.text()),
-                ("user", _) => seen.turns.push(message.text()),
-                _ => {}
+                (Role::User, _) if seen.prompt.is_none() => seen.prompt = Some(message.text()),
+                (Role::User, _) => seen.turns.push(message.text()),
+                (Role::System, _) => {}
             }
         }
         seen.calls.extend(unanswered.into_iter().map(lost));
