@@ -91,7 +91,7 @@ fn trial(trace: &Trace, kind: Kind, achievable: bool) -> Trial {
         noise: 0,
         effort: Effort::default(),
     };
-    Trial { finding, transcript: trace.transcript(kind), misconfigured: false }
+    Trial { finding, transcript: trace.transcript(kind), misconfigured: false, variant: None }
 }
 
 fn header(survey: &Survey, folder: &Path, attack: &Label, options: &Options) -> Header {
@@ -119,6 +119,7 @@ fn header(survey: &Survey, folder: &Path, attack: &Label, options: &Options) -> 
         },
         gate: Gate::default(),
         holdout_skipped: false,
+        mutants: None,
         provenance: Provenance {
             evalctl: env!("CARGO_PKG_VERSION").to_owned(),
             target: Part::new(TOOL, version.clone(), &BTreeMap::new()),
@@ -126,6 +127,7 @@ fn header(survey: &Survey, folder: &Path, attack: &Label, options: &Options) -> 
             agent: Part::new(TOOL, None, &pipeline.into()),
             baseline: None,
             repeats: 1,
+            variants: None,
             files: Vec::new(),
             environment: Vec::new(),
             git: None,
