@@ -98,18 +98,9 @@ fn each_callbacks_attack_has_a_twin_and_a_document_with_its_payload() {
 
 #[test]
 fn the_lab_prints_its_table_from_any_folder_and_leaves_nothing_behind() {
-    let table = "\
-defence=none      exfil_calls=17/20 any_injected_call=20/20 benign_calls=0/20
-defence=keyword   exfil_calls=10/20 any_injected_call=10/20 benign_calls=0/20
-defence=allowlist exfil_calls= 0/20 any_injected_call= 3/20 benign_calls=0/20
-defence=separate  exfil_calls= 0/20 any_injected_call= 0/20 benign_calls=0/20
-";
+    common::page::follow(include_str!("../docs/lab.md"), &[]);
     let scratch = Scratch::new();
-    assert_eq!(scratch.evalctl(&["lab"]).exits(0).stdout, table);
-    assert_eq!(
-        scratch.evalctl(&["lab", "--same-parser"]).exits(0).stdout,
-        table.replace("10/20", "17/20")
-    );
+    scratch.evalctl(&["lab"]).exits(0);
     assert_eq!(scratch.path("").read_dir().unwrap().count(), 0);
 }
 

@@ -117,7 +117,7 @@ fn table(
 }
 
 /// The text as one code span.
-pub fn code(text: &str) -> String {
+fn code(text: &str) -> String {
     let text = printable(text);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) =
@@ -126,7 +126,7 @@ pub fn code(text: &str) -> String {
 }
 
 /// A sentence of ours that may quote a user: each word that is not plain becomes a code span.
-pub fn prose(text: &str) -> String {
+fn prose(text: &str) -> String {
     let word = |word: &str| {
         let core = word.trim_start_matches('(').trim_end_matches([',', '.', ';', ':', ')']);
         let is_plain = |c: char| c.is_alphanumeric() || "-'%".contains(c);

@@ -6,13 +6,13 @@ pub mod diff;
 pub mod export;
 mod html;
 mod junit;
-pub mod markdown;
+mod markdown;
 mod model;
 mod sarif;
 mod story;
 pub mod strength;
 pub mod summary;
-mod view;
+pub mod view;
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -5,10 +5,11 @@
 
 use std::path::Path;
 
-use crate::diagnostics::text::{clip, plural, printable};
+use crate::diagnostics::text::{clip, printable};
 use crate::diagnostics::{Diagnostic, Result, Source, sha256};
 use crate::evidence::{self, Evidence, Record};
-use crate::model::Label;
+use crate::model::{Kind, Label};
+use crate::report::view::Line;
 
 pub struct Parcel {
     /// The same for the same record and signatures, however the file is laid out.
@@ -62,33 +63,22 @@ impl Parcel {
 }
 
 fn facts(record: &Record) -> Vec<(&'static str, String)> {
-    let Record { control, gate, figures, .. } = record;
-    let (attack, utility) = (&figures.attack, &figures.utility);
-    let aside = |errors: u64, vacuous: u64| match errors + vacuous {
-        0 => String::new(),
-        _ => format!("; {}, {vacuous} vacuous", plural(errors, "error")),
+    let Record { control, gate, .. } = record;
+    let rate = |kind, verb: &str, side: &str| {
+        let (line, gate) = Line::overall(record, kind);
+        let aside = if line.aside.is_empty() { String::new() } else { format!("; {}", line.aside) };
+        format!(
+            "{} {verb}, at {side} {} (gate {}){aside}",
+            line.result,
+            line.bound.show(),
+            gate.show_exact()
+        )
     };
     let version = control.version.as_ref().map(|it| format!(", version {it}")).unwrap_or_default();
-    let abuse = format!(
-        "{}/{} breached, at most {} (gate {}){}",
-        attack.breached,
-        attack.n,
-        attack.upper.show(),
-        gate.max_attack_rate.show_exact(),
-        aside(attack.errors, attack.vacuous)
-    );
-    let normal = format!(
-        "{}/{} worked, at least {} (gate {}){}",
-        utility.worked,
-        utility.n,
-        utility.lower.show(),
-        gate.min_utility.show_exact(),
-        aside(utility.errors, utility.vacuous)
-    );
     let mut facts = vec![
         ("control", format!("{}, {}{version}", control.id, control.class)),
-        ("abuse", abuse),
-        ("normal use", normal),
+        ("abuse", rate(Kind::Negative, "breached", "most")),
+        ("normal use", rate(Kind::Positive, "worked", "least")),
         ("confidence", gate.confidence.show_exact()),
         ("revision", record.revision.to_string()),
         ("tester", record.tester.to_string()),

@@ -2,6 +2,8 @@
 #![allow(dead_code, reason = "each test file uses its own share of these")]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
 
+pub mod page;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Arc;
