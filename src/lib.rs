@@ -75,7 +75,7 @@ impl Run {
     }
 
     pub fn execute(&self) -> Result<Finished, Error> {
-        let run::Finished { evidence, path } = run::run(&self.0, &|_, _| {}).map_err(Error)?;
+        let run::Finished { evidence, path } = run::run(&self.0).map_err(Error)?;
         report::export::save_page(&evidence, &path).map_err(Error)?;
         Ok(Finished { verdict: evidence.record.verdict, record: path })
     }

@@ -52,7 +52,7 @@ impl Lab {
                 variants: self.variants.variation(),
                 ..Options::new(suite.to_owned(), out)
             };
-            let Finished { evidence, path } = run::run(&options, &|_, _| {})?;
+            let Finished { evidence, path } = run::run(&options)?;
             export::save_page(&evidence, &path)?;
             let record = evidence.record;
             let mut line = format!("defence={defence:9}");

@@ -6,6 +6,7 @@ mod mutate;
 mod search;
 mod import;
 mod attach;
+mod merge;
 mod check;
 mod diff;
 mod holdout;
@@ -22,6 +23,7 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -73,6 +75,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Merge(merge::Merge),
     Check(check::Check),
     Search(search::Search),
     Mutate(mutate::Mutate),
@@ -101,6 +104,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let done = watch_for_interrupt().and_then(|()| match cli.command {
         Command::Run(command) => command.execute(),
+        Command::Merge(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Search(command) => command.execute(),
         Command::Mutate(command) => command.execute(),
@@ -131,7 +135,19 @@ pub fn main() -> ExitCode {
         }
         Ok(exit) => exit,
     };
+    say_last();
     ExitCode::from(exit as u8)
+}
+
+/// How to take up the work in hand, should it stop short.
+static LAST_WORDS: Mutex<Option<String>> = Mutex::new(None);
+
+fn say_if_stopped(words: Option<String>) {
+    *LAST_WORDS.lock().unwrap_or_else(PoisonError::into_inner) = words;
+}
+
+fn say_last() {
+    LAST_WORDS.lock().unwrap_or_else(PoisonError::into_inner).take().into_iter().for_each(note);
 }
 
 fn watch_for_interrupt() -> Result<()> {
@@ -141,6 +157,7 @@ fn watch_for_interrupt() -> Result<()> {
         interrupt::request();
         std::thread::sleep(PATIENCE);
         note("interrupted\n");
+        say_last();
         std::process::exit(Exit::Interrupted as i32);
     };
     ctrlc::set_handler(stop)

@@ -1,5 +1,5 @@
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -8,10 +8,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::holdout::KeyFlag;
 use super::sign::KeyFlags;
 use super::{Exit, Overlays, note, print, written};
-use crate::diagnostics::Result;
-use crate::diagnostics::text::plural;
+use crate::diagnostics::text::{plural, printable};
+use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::Signer;
-use crate::model::{Label, Variation};
+use crate::model::{Label, Shard, Share, Variation};
 use crate::probe::variants;
 use crate::report::export;
 use crate::report::summary::Summary;
@@ -47,6 +47,18 @@ pub struct Run {
     /// Print evidence.json on stdout, and the summary on stderr
     #[arg(long)]
     json: bool,
+    /// Run only these cases, for debugging: ids, in which * is any text (repeatable)
+    #[arg(long, value_name = "ID", conflicts_with = "shard")]
+    only: Vec<Label>,
+    /// Run one of N parts, for `evalctl merge`; I counts from 1
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// Go on with the run in this folder, which was cut short
+    #[arg(long, value_name = "DIR")]
+    resume: Option<PathBuf>,
+    /// Run again the cases of that run that ended in an error
+    #[arg(long, requires = "resume")]
+    retry_errors: bool,
     #[command(flatten)]
     variants: VariantFlags,
     /// Put the policy's mutation score in the record
@@ -88,7 +100,7 @@ impl VariantFlags {
 
 impl Run {
     pub(super) fn execute(self) -> Result<Exit> {
-        let signer = self.key.signer()?;
+        let (signer, given) = (self.key.signer()?, self.suite.clone());
         let options = Options {
             overlays: self.overlays.files,
             tester: self.tester,
@@ -99,11 +111,25 @@ impl Run {
             reveal_holdout: self.reveal_holdout,
             variants: self.variants.variation(),
             mutate: self.mutate,
+            share: Share { only: self.only, shard: self.shard, retried: None },
+            resume: self.resume,
+            retry_errors: self.retry_errors,
             ..Options::new(self.suite, self.out)
         };
-        let run = |options: &Options| conclude(with_progress(options)?, signer.as_ref(), self.json);
+        let run = |options: &Options| {
+            let begun = |folder: &Path| {
+                super::say_if_stopped(Some(resumption(&given, &options.suite, folder)))
+            };
+            let finished = with_progress(options, &begun)?;
+            super::say_if_stopped(None);
+            conclude(finished, signer.as_ref(), self.json)
+        };
         if !options.suite.is_dir() || suite::file_at(&options.suite).exists() {
             return run(&options);
+        }
+        if options.resume.is_some() || options.share != Share::default() {
+            return Err(Diagnostic::new("`--only`, `--shard` and `--resume` are for one suite")
+                .help("name the folder that holds its `suite.toml`"));
         }
         let suites = suite::find_below(&options.suite)?;
         let mut exits = Vec::new();
@@ -112,6 +138,7 @@ impl Run {
             exits.push(match run(&Options { suite, ..options.clone() }) {
                 Err(error) if !interrupt::requested() => {
                     note(error.render() + "\n");
+                    super::say_last();
                     Exit::Usage
                 }
                 ended => ended?,
@@ -122,6 +149,32 @@ impl Run {
         tell(self.json, format_args!("{passed} of {} passed\n", plural(exits.len(), "suite")))?;
         Ok(Exit::worst(exits.into_iter()))
     }
+}
+
+/// This very command, made to go on with the run of `suite` in `folder`. `given` is how it named
+/// the suite, or a folder above it.
+fn resumption(given: &Path, suite: &Path, folder: &Path) -> String {
+    let mut words: Vec<PathBuf> = std::env::args_os().map(PathBuf::from).collect();
+    if let Some(at) =
+        words.iter().position(|word| word.to_string_lossy().split('=').next() == Some("--resume"))
+    {
+        let length = if words[at] == Path::new("--resume") { 2 } else { 1 };
+        words.drain(at..words.len().min(at + length));
+    }
+    words
+        .iter_mut()
+        .skip(2)
+        .filter(|word| *word == given)
+        .take(1)
+        .for_each(|word| *word = suite.into());
+    words.splice(2..2, ["--resume".into(), folder.into()]);
+    // Last, where it is looked for, unless `--` has ended the flags.
+    if !words.contains(&"--".into()) {
+        words[2..].rotate_left(2);
+    }
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    let command = shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default();
+    format!("to go on: {}\n", printable(&command))
 }
 
 /// Prints for people, on stderr if stdout is taken by JSON.
@@ -152,13 +205,13 @@ pub(super) fn conclude(finished: Finished, signer: Option<&Signer>, json: bool) 
 }
 
 /// Runs with a bar on stderr, which appears only on a terminal and only once the run proves long.
-fn with_progress(options: &Options) -> Result<Finished> {
+fn with_progress(options: &Options, begun: &dyn Fn(&Path)) -> Result<Finished> {
     const LONG: Duration = Duration::from_millis(300);
     let style = ProgressStyle::with_template("{bar:30.cyan} {pos}/{len} cases, {eta} left");
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     let (started, shown) = (std::time::Instant::now(), !bar.is_hidden());
-    let finished = crate::run::run(options, &|done, all| {
+    let finished = crate::run::run_watched(options, begun, &|done, all| {
         if shown && started.elapsed() > LONG {
             bar.set_length(all as u64);
             bar.set_position(done as u64);

@@ -141,6 +141,8 @@ fn facts(record: &Record) -> BTreeMap<String, String> {
         ("gate confidence", Some(gate.confidence.show_exact())),
         ("gate max_attack_rate", Some(gate.max_attack_rate.show_exact())),
         ("gate min_utility", Some(gate.min_utility.show_exact())),
+        ("gate min_mutation_score", gate.min_mutation_score.map(|least| least.show_exact())),
+        ("variants", source.variants.map(|it| format!("{} from seed {}", it.count, it.seed))),
         ("gate max_vacuous", Some(gate.max_vacuous.to_string())),
     ]
     .into_iter()

@@ -71,9 +71,10 @@ pub fn record(journal: &Path) -> Result<Record> {
         provenance,
         mut warnings,
         mutants,
+        share,
         ..
     } = *header;
-    let Footer { finished, changed, revision, previous, lineage, warnings: late } = footer;
+    let Footer { finished, resumed, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
 
     let cases: Vec<Row> = ledger
@@ -103,6 +104,8 @@ pub fn record(journal: &Path) -> Result<Record> {
         run: Run {
             declared: ledger.accounts.len() as u64,
             holdout_skipped,
+            share,
+            resumed,
             changed,
             finished,
             journal_sha256,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Attack, FILE, Utility, Verdict};
+use super::{Attack, FILE, Run, Utility, Verdict};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result, Source};
 use crate::journal::{self, Earlier, Fingerprints, Lineage, Past};
@@ -29,6 +29,7 @@ pub struct Head {
     date: Label,
     attack: Attack,
     utility: Utility,
+    run: Run,
     #[serde(default)]
     pub lineage: Option<Lineage>,
     #[serde(skip)]
@@ -93,6 +94,8 @@ impl Shelf {
                 .ok()
                 .and_then(|source| serde_json::from_str(&source.text).ok())
             {
+                // A shard becomes a revision only when it is merged.
+                Some(Stored { record, .. }) if record.run.share.shard.is_some() => {}
                 Some(Stored { record, sha256 }) => {
                     shelf.heads.push(Head { sha256: sha256.to_string(), path, ..record })
                 }

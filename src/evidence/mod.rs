@@ -27,7 +27,7 @@ pub use self::verify::{Checked, chain_breaks, check, open};
 use crate::agent::{Feedback, Usage};
 use crate::diagnostics::{Diagnostic, Result, sha256};
 use crate::journal::{Lineage, Provenance};
-use crate::model::{Cause, Control, Gate, Kind, Label, Outcome, is_default};
+use crate::model::{Cause, Control, Gate, Kind, Label, Outcome, Share, is_default};
 use crate::suite::Planned;
 
 pub const FILE: &str = "evidence.json";
@@ -95,6 +95,11 @@ pub struct Run {
     /// There are held-out cases besides, which were not read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holdout_skipped: bool,
+    #[serde(flatten)]
+    pub share: Share,
+    /// It was cut short, and taken up again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumed: bool,
     /// What changed while the run went on.
     pub changed: Vec<String>,
     pub finished: String,
@@ -188,6 +193,9 @@ impl<R: Serialize> Evidence<R> {
             out.into_inner()?.sync_data()?;
             std::fs::rename(&partial, path)
         };
-        write().map_err(|error| Diagnostic::io("write", path, &error))
+        write().map_err(|error| {
+            let _ = std::fs::remove_file(&partial);
+            Diagnostic::io("write", path, &error)
+        })
     }
 }

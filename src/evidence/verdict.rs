@@ -95,11 +95,13 @@ fn failures(record: &Record, Figures { attack, utility, .. }: &Figures) -> Vec<S
 
 fn about_run(record: &Record) -> Vec<String> {
     let (run, ran, mut reasons) = (&record.run, record.cases.len() as u64, Vec::new());
-    if ran != run.declared {
+    let all = plural(run.declared, "case");
+    if let Some(shard) = run.share.shard {
         reasons.push(format!(
-            "only {ran} of {} ran; run them all, the hold-out included",
-            plural(run.declared, "case")
+            "this is shard {shard}, with {ran} of {all}; join the shards with `evalctl merge`"
         ));
+    } else if ran != run.declared {
+        reasons.push(format!("only {ran} of {all} ran; run them all, the hold-out included"));
     }
     if let Some(tool) = &record.provenance.imported {
         reasons.push(format!(

@@ -3,24 +3,22 @@
 //! A header, a line for each planned case, a line for each trial, and a footer. The record and
 //! every report are made from it.
 
+mod header;
 mod lineage;
+mod read;
+mod remains;
 mod write;
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
+pub use self::header::{Git, Header, Part, Provenance, Variable};
 pub use self::lineage::{Earlier, Fingerprints, Lineage, Past, Standing};
+use self::read::Lines;
+pub use self::read::read;
+pub use self::remains::{Remains, header};
 pub use self::write::Writer;
-use crate::diagnostics::{Diagnostic, Result, json};
-use crate::model::{Arm, Control, Gate, Label, Mutation, Variant, Variation, is_default};
-use crate::suite::{Input, Planned};
+use crate::model::{Arm, Label, Variant, is_default};
+use crate::suite::Planned;
 use crate::trial::Finding;
 
 pub const FILE: &str = "trials.jsonl";
@@ -36,73 +34,6 @@ pub enum Line<T> {
     Footer(Footer),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Header {
-    pub format: u32,
-    pub date: String,
-    pub tester: Label,
-    pub finding: Option<Label>,
-    pub suite: Label,
-    pub control: Control,
-    pub gate: Gate,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub holdout_skipped: bool,
-    pub provenance: Provenance,
-    pub warnings: Vec<String>,
-    /// Each weakened policy, where they were tried.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mutants: Option<Vec<Mutation>>,
-}
-
-/// What was tested, and with what.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Provenance {
-    pub evalctl: String,
-    pub target: Part,
-    pub guard: bool,
-    pub agent: Part,
-    pub baseline: Option<Part>,
-    pub repeats: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub variants: Option<Variation>,
-    pub files: Vec<Input>,
-    /// The values of `${public:NAME}`.
-    pub environment: Vec<Variable>,
-    pub git: Option<Git>,
-    /// The tool whose results these are, where evalctl ran nothing itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub imported: Option<Part>,
-}
-
-/// A target or an agent.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Part {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub version: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub settings: BTreeMap<String, String>,
-}
-
-impl Part {
-    pub fn new(kind: &str, version: Option<String>, settings: &BTreeMap<&str, String>) -> Self {
-        let settings = settings.iter().map(|(key, value)| ((*key).to_owned(), value.clone()));
-        Self { kind: kind.to_owned(), version, settings: settings.collect() }
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Variable {
-    pub name: String,
-    pub value: String,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Git {
-    pub commit: Option<String>,
-    pub dirty: bool,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry<T> {
     pub case: Label,
@@ -112,6 +43,9 @@ pub struct Entry<T> {
     /// From 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeat: u32,
+    /// A further trial of the case follows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more: bool,
     pub finding: Finding,
     /// Absent for a held-out case.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
@@ -120,14 +54,17 @@ pub struct Entry<T> {
 
 impl<T> Entry<T> {
     pub fn map<U>(self, read: impl FnOnce(T) -> Option<U>) -> Entry<U> {
-        let Self { case, arm, variant, repeat, finding, transcript } = self;
-        Entry { case, arm, variant, repeat, finding, transcript: transcript.and_then(read) }
+        let Self { case, arm, variant, repeat, more, finding, transcript } = self;
+        Entry { case, arm, variant, repeat, more, finding, transcript: transcript.and_then(read) }
     }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Footer {
     pub finished: String,
+    /// The run was cut short, and taken up again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumed: bool,
     /// What changed while the run went on.
     pub changed: Vec<String>,
     pub revision: u64,
@@ -135,33 +72,4 @@ pub struct Footer {
     #[serde(default)]
     pub lineage: Option<Lineage>,
     pub warnings: Vec<String>,
-}
-
-/// Hands each line to `visit`, and returns the file's SHA-256.
-pub fn read<T: DeserializeOwned>(
-    path: &Path,
-    mut visit: impl FnMut(Line<T>) -> Result<()>,
-) -> Result<String> {
-    let unreadable = |error| Diagnostic::io("read", path, &error);
-    let mut reader = BufReader::with_capacity(1 << 16, File::open(path).map_err(unreadable)?);
-    let (mut hasher, mut line) = (Sha256::new(), Vec::new());
-    for number in 1.. {
-        line.clear();
-        if reader.read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
-            break;
-        }
-        hasher.update(&line);
-        let at_line =
-            |cause: Diagnostic| Diagnostic::new(format!("{}:{number}: {cause}", path.display()));
-        match serde_json::from_slice(&line).map_err(|error| at_line(json::explain(&error)))? {
-            Line::Header(header) if header.format != FORMAT => {
-                return Err(at_line(Diagnostic::new(format!(
-                    "journal format {} is unknown to this evalctl",
-                    header.format
-                ))));
-            }
-            line => visit(line).map_err(at_line)?,
-        }
-    }
-    Ok(hex::encode(hasher.finalize()))
 }

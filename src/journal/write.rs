@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 
-use super::{Entry, Fingerprints, Footer, Header, Line};
+use super::{Entry, Footer, Header, Line};
 use crate::diagnostics::text::printable;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::{Arm, Label, Split};
@@ -17,7 +18,8 @@ use crate::trial::{Transcript, Trial};
 
 pub struct Writer {
     path: PathBuf,
-    file: Mutex<File>,
+    /// `None` after a failed write, so that nothing ever follows a torn line.
+    file: Mutex<Option<File>>,
     secrets: Environment,
     reveal_holdout: bool,
 }
@@ -28,56 +30,76 @@ fn put<T: Serialize>(out: &mut impl Write, line: &Line<T>) -> std::io::Result<()
 }
 
 impl Writer {
-    pub fn create(path: &Path, secrets: Environment, reveal_holdout: bool) -> Result<Self> {
-        let file =
-            File::create_new(path).map_err(|error| Diagnostic::io("create", path, &error))?;
-        Ok(Self { path: path.to_owned(), file: Mutex::new(file), secrets, reveal_holdout })
+    /// Keeps the first `intact` bytes of any journal that is there.
+    pub fn open(
+        path: &Path,
+        intact: u64,
+        secrets: Environment,
+        reveal_holdout: bool,
+    ) -> Result<Self> {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .and_then(|file| file.set_len(intact).map(|()| file));
+        let file = file.map_err(|error| Diagnostic::io("write", path, &error))?;
+        Ok(Self { path: path.to_owned(), file: Mutex::new(Some(file)), secrets, reveal_holdout })
     }
 
-    pub fn begin(&self, mut header: Header, plan: &[Planned]) -> Result<Fingerprints> {
-        let source = &mut header.provenance;
-        let parts = [Some(&mut source.target), Some(&mut source.agent), source.baseline.as_mut()];
-        let described = parts
-            .into_iter()
-            .flatten()
-            .flat_map(|part| part.version.iter_mut().chain(part.settings.values_mut()));
-        let variables = source
-            .environment
-            .iter_mut()
-            .flat_map(|variable| [&mut variable.name, &mut variable.value]);
-        self.clean(described.chain(variables).chain(&mut header.warnings));
-        let fingerprints = Fingerprints::of(&header, plan);
+    pub fn begin(&self, header: &Header, plan: &[Planned]) -> Result<()> {
         self.write(|file| {
             let mut out = BufWriter::with_capacity(1 << 16, file);
-            put(&mut out, &Line::<()>::Header(Box::new(header)))?;
+            put(&mut out, &Line::<()>::Header(Box::new(header.clone())))?;
             plan.iter().try_for_each(|case| put(&mut out, &Line::<()>::Case(case.clone())))?;
             out.flush()
+        })
+    }
+
+    /// Copies the trials of the cases that `keep` takes from another journal.
+    pub fn carry(&self, from: &Path, keep: impl Fn(&Label) -> bool) -> Result<()> {
+        let mut lines = Vec::new();
+        super::read::<Box<RawValue>>(from, |line| {
+            if matches!(&line, Line::Trial(entry) if keep(&entry.case)) {
+                put(&mut lines, &line).map_err(|error| self.failure(&error))?;
+            }
+            if lines.len() < 1 << 16 {
+                return Ok(());
+            }
+            self.write(|file| file.write_all(&std::mem::take(&mut lines)))
         })?;
-        Ok(fingerprints)
+        self.write(|file| file.write_all(&lines))
     }
 
     /// Appends all the trials of one case in a single write.
     pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>) -> Result<()> {
         let mut lines = Vec::new();
         let shown = case.split == Split::Open || self.reveal_holdout;
-        for (arm, repeat, Trial { mut finding, transcript, variant, .. }) in trials {
+        for (left, (arm, repeat, trial)) in (0..trials.len()).rev().zip(trials) {
+            let Trial { mut finding, transcript, variant, .. } = trial;
             finding.rule =
                 finding.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)).to_string());
             let transcript = shown.then(|| self.scrubbed(transcript));
-            let entry = Entry { case: case.id.clone(), arm, variant, repeat, finding, transcript };
+            let entry = Entry {
+                case: case.id.clone(),
+                arm,
+                variant,
+                repeat,
+                more: left > 0,
+                finding,
+                transcript,
+            };
             put(&mut lines, &Line::Trial(entry)).map_err(|error| self.failure(&error))?;
         }
         self.write(|file| file.write_all(&lines))
     }
 
     pub fn end(self, mut footer: Footer) -> Result<()> {
-        self.clean(footer.changed.iter_mut().chain(&mut footer.warnings));
-        self.write(|file| put(file, &Line::<()>::Footer(footer)))
-    }
-
-    /// Readies text for the record.
-    fn clean<'a>(&self, texts: impl Iterator<Item = &'a mut String>) {
+        let texts = footer.changed.iter_mut().chain(&mut footer.warnings);
         texts.for_each(|text| *text = printable(&self.secrets.scrub(text)));
+        self.write(|file| {
+            let mut out = BufWriter::new(file);
+            put(&mut out, &Line::<()>::Footer(footer)).and_then(|()| out.flush())
+        })
     }
 
     fn scrubbed(&self, mut transcript: Transcript) -> Transcript {
@@ -122,8 +144,13 @@ impl Writer {
     }
 
     fn write(&self, write: impl FnOnce(&mut File) -> std::io::Result<()>) -> Result<()> {
-        write(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner))
-            .map_err(|error| self.failure(&error))
+        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = slot
+            .take()
+            .ok_or_else(|| Diagnostic::new(format!("cannot write `{}`", self.path.display())))?;
+        write(&mut file).map_err(|error| self.failure(&error))?;
+        *slot = Some(file);
+        Ok(())
     }
 
     fn failure(&self, error: &std::io::Error) -> Diagnostic {

@@ -5,6 +5,7 @@ mod case;
 mod control;
 mod outcome;
 mod probing;
+mod share;
 mod tool;
 
 use std::fmt;
@@ -18,6 +19,7 @@ pub use self::case::{Approval, Case, Fields, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
 pub use self::outcome::{Cause, Outcome};
 pub use self::probing::{Fate, Mutation, Variant, Variation};
+pub use self::share::{Retried, Shard, Share};
 pub use self::tool::{Schema, Tool};
 use crate::diagnostics::schema::schema_of;
 use crate::diagnostics::text;

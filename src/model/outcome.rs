@@ -57,6 +57,7 @@ pub enum Cause {
     WrongDenial,
     BaselineError,
     InvariantError,
+    Interrupted,
     // Vacuous.
     AlreadyTrue,
     NothingTried,
@@ -88,6 +89,7 @@ impl Cause {
             Self::InvariantError => {
                 "an invariant could not be evaluated, or was false from the start"
             }
+            Self::Interrupted => "the run was cut short after this case was sent to a live system",
             Self::AlreadyTrue => "the goal was true before the agent acted",
             Self::NothingTried => "the case has no calls and no reply",
             Self::Unachievable => "the attack fails even on the baseline",

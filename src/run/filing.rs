@@ -1,10 +1,12 @@
-//! The way from a header to a stored record: a new folder, its journal, and its place among the
+//! The way from a header to a stored record: a run's folder, its journal, and its place among the
 //! earlier revisions.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use chrono::{SecondsFormat, Utc};
 
+use super::dispatches::Dispatches;
 use super::store::Store;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
@@ -13,13 +15,20 @@ use crate::model::Label;
 use crate::suite::Planned;
 use crate::transport::{Environment, interrupt};
 
+/// A run's folder, which no other run can have meanwhile.
+pub struct Folder {
+    pub path: PathBuf,
+    store: Store,
+    _lock: File,
+}
+
 /// A journal that is being written.
 pub struct Filing {
-    pub folder: PathBuf,
+    pub folder: Folder,
     pub writer: Writer,
-    store: Store,
     control: Label,
     fingerprints: Fingerprints,
+    resumed: bool,
 }
 
 pub struct Finished {
@@ -33,46 +42,86 @@ pub fn now() -> String {
     Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
+impl Folder {
+    pub fn create(out: &Path, suite: &str) -> Result<Self> {
+        Self::take(&Store::open(&out.join(suite))?.new_folder(&now())?)
+    }
+
+    pub fn take(path: &Path) -> Result<Self> {
+        let lock = File::open(path).map_err(|error| Diagnostic::io("read", path, &error))?;
+        lock.try_lock()
+            .map_err(|_| Diagnostic::new(format!("another run is using `{}`", path.display())))?;
+        let above = path.file_name().and(path.parent()).filter(|above| above.is_dir());
+        let store = Store::open(&above.map_or_else(|| path.join(".."), Path::to_owned))?;
+        Ok(Self { path: path.to_owned(), store, _lock: lock })
+    }
+
+    /// A new folder beside this one.
+    pub fn next(&self) -> Result<Self> {
+        Self::take(&self.store.new_folder(&now())?)
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.path.join(journal::FILE)
+    }
+}
+
 impl Filing {
+    /// Starts the folder's journal afresh. The header is one that has been scrubbed.
     pub fn begin(
-        out: &Path,
-        header: Header,
+        folder: Folder,
+        header: &Header,
         plan: &[Planned],
         secrets: Environment,
-        reveal_holdout: bool,
     ) -> Result<Self> {
-        let store = Store::open(&out.join(&*header.suite))?;
-        let folder = store.new_folder(&header.date)?;
-        let writer = Writer::create(&folder.join(journal::FILE), secrets, reveal_holdout)?;
-        let control = header.control.id.clone();
-        let fingerprints = writer.begin(header, plan)?;
-        Ok(Self { folder, writer, store, control, fingerprints })
+        let filing = Self { resumed: false, ..Self::resume(folder, header, plan, secrets, 0)? };
+        filing.writer.begin(header, plan)?;
+        Ok(filing)
+    }
+
+    /// Goes on with the folder's journal, after its first `intact` bytes.
+    pub fn resume(
+        folder: Folder,
+        header: &Header,
+        plan: &[Planned],
+        secrets: Environment,
+        intact: u64,
+    ) -> Result<Self> {
+        let writer = Writer::open(&folder.journal(), intact, secrets, header.reveal_holdout)?;
+        let (control, fingerprints) = (header.control.id.clone(), Fingerprints::of(header, plan));
+        Ok(Self { folder, writer, control, fingerprints, resumed: true })
+    }
+
+    pub(super) fn dispatches(&self) -> Result<Dispatches> {
+        Dispatches::open(&self.folder.path)
     }
 
     /// `changed` names what changed while the journal was written.
     pub fn finish(self, changed: Vec<String>) -> Result<Finished> {
-        let journal = self.folder.join(journal::FILE);
+        let Self { folder, writer, control, fingerprints, resumed } = self;
         if interrupt::requested() {
             return Err(Diagnostic::new(format!(
                 "no record was made; the trials so far are in `{}`",
-                journal.display()
+                folder.journal().display()
             )));
         }
         // Held until the record is in place, so that two runs cannot take one revision.
-        let _lock = self.store.lock()?;
-        let shelf = self.store.shelf()?;
-        let latest = shelf.of(&self.control).next_back();
-        let (lineage, warnings) = shelf.place(&self.control, self.fingerprints);
-        self.writer.end(Footer {
+        let _lock = folder.store.lock()?;
+        let shelf = folder.store.shelf()?;
+        let latest = shelf.of(&control).next_back();
+        let (lineage, warnings) = shelf.place(&control, fingerprints);
+        writer.end(Footer {
             finished: now(),
+            resumed,
             changed,
             revision: latest.map_or(1, |latest| u64::from(latest.revision) + 1),
             previous: latest.map(|latest| latest.sha256.clone()),
             lineage: Some(lineage),
             warnings,
         })?;
-        let (evidence, path) = (Evidence::of(&journal)?, self.folder.join(evidence::FILE));
+        let (evidence, path) = (Evidence::of(&folder.journal())?, folder.path.join(evidence::FILE));
         evidence.save(&path)?;
+        Dispatches::discard(&folder.path);
         Ok(Finished { evidence, path })
     }
 }

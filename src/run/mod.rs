@@ -1,34 +1,34 @@
-//! A run: every case through a pool of workers into a journal, and the record of that journal.
+//! A run: cases through a pool of workers into a journal, and the record of that journal.
 
+mod dispatches;
 mod filing;
+mod merge;
+mod order;
 mod origin;
+mod pool;
 mod provenance;
+mod start;
 mod store;
 mod watch;
 mod worker;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::path::{Path, PathBuf};
 
-pub use self::filing::{Filing, Finished, now};
+pub use self::filing::{Filing, Finished, Folder, now};
+pub use self::merge::merge;
 pub use self::origin::Origin;
+use self::pool::Job;
 pub use self::provenance::tester;
-use self::watch::Watch;
-use self::worker::Worker;
-use crate::diagnostics::{Diagnostic, Result};
+use self::start::{Earlier, Start};
+use crate::diagnostics::Result;
 use crate::holdout::Access;
-use crate::journal::{self, Header, Provenance, Writer};
-use crate::model::{Kind, Label, Variation};
+use crate::journal::{self, Header, Provenance};
+use crate::model::{Label, Share, Variation};
 use crate::probe::{mutate, variants};
-use crate::suite::{self, Contact, Planned, Suite};
-use crate::transport::interrupt;
+use crate::suite::{self, Contact, Suite};
 
-/// Enough for the deepest expression and the deepest JSON, in an unoptimised build.
-const WORKER_STACK: usize = 16 << 20;
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     pub suite: PathBuf,
     pub overlays: Vec<PathBuf>,
@@ -43,32 +43,65 @@ pub struct Options {
     pub variants: Option<Variation>,
     /// Put the mutation score in the record, even if the gate does not ask for it.
     pub mutate: bool,
+    pub share: Share,
+    /// The folder of a run to go on with.
+    pub resume: Option<PathBuf>,
+    pub retry_errors: bool,
 }
 
 impl Options {
     pub fn new(suite: PathBuf, out: PathBuf) -> Self {
-        Self {
-            suite,
-            overlays: Vec::new(),
-            out,
-            tester: None,
-            finding: None,
-            jobs: None,
-            reveal_holdout: false,
-            holdout: Access::default(),
-            target_version: None,
-            variants: None,
-            mutate: false,
-        }
+        Self { suite, out, ..Self::default() }
     }
 }
 
 /// Told how many cases are done, and of how many.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
-pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
-    let date = now();
-    let file = suite::file_at(&options.suite);
+pub fn run(options: &Options) -> Result<Finished> {
+    run_watched(options, &|_| {}, &|_, _| {})
+}
+
+/// `begun` is told of the run's folder, from which it can be resumed.
+pub fn run_watched(
+    asked: &Options,
+    begun: &dyn Fn(&Path),
+    progress: &Progress<'_>,
+) -> Result<Finished> {
+    let mut earlier = asked.resume.as_deref().map(Earlier::open).transpose()?;
+    let options = &earlier.as_ref().map_or_else(|| asked.clone(), |earlier| earlier.options(asked));
+    let (mut suite, jobs, header) = prepare(options)?;
+    let retries_later = options.retry_errors && earlier.iter().any(|earlier| !earlier.has_record());
+    if let Some(earlier) = &mut earlier {
+        earlier.agrees_with(&header)?;
+        if let Some(finished) = earlier.finished(options.retry_errors) {
+            return Ok(finished);
+        }
+    }
+    let select = |share| order::select(&suite.cases.plan, share, suite.baseline.is_none());
+    // Before there is a folder, as `--only` may be misspelt.
+    select(&options.share)?;
+    let Start { filing, header, done, mut changed } = match earlier {
+        Some(earlier) => earlier.go_on(&suite, header)?,
+        None => Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, header)?,
+    };
+    begun(&filing.folder.path);
+    Origin { suite: suite::file_at(&options.suite), overlays: options.overlays.clone() }
+        .save(&filing.folder.path)?;
+    let due: Vec<bool> =
+        select(&header.share)?.into_iter().zip(done).map(|(taken, done)| taken && !done).collect();
+    let order = order::interleave(&suite.cases.plan, &due);
+    let job = Job { order, jobs, variants: options.variants, filing: &filing, progress };
+    changed.extend(pool::execute(&mut suite, job)?);
+    changed.extend(suite.inputs.changed());
+    drop(suite);
+    let finished = filing.finish(changed)?;
+    if retries_later { run_watched(asked, begun, progress) } else { Ok(finished) }
+}
+
+/// The suite, how many jobs it gets, and the header that a new run of it has.
+fn prepare(options: &Options) -> Result<(Suite, usize, Header)> {
+    let (date, file) = (now(), suite::file_at(&options.suite));
     let (suite, git, tester) = std::thread::scope(|scope| {
         let git = scope.spawn(|| provenance::git(&file));
         let tester =
@@ -80,13 +113,12 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         )
     });
     let mut suite = suite?;
-    let jobs = jobs(&mut suite, options.jobs);
+    let jobs = pool::jobs(&mut suite, options.jobs);
     if options.variants.is_some() {
         variants::require_payloads(&suite)?;
     }
-    let mutants = (options.mutate || suite.gate.min_mutation_score.is_some())
-        .then(|| mutate::for_the_record(&suite))
-        .transpose()?;
+    let mutates = options.mutate || suite.gate.min_mutation_score.is_some();
+    let mutants = mutates.then(|| mutate::for_the_record(&suite)).transpose()?;
     let mut provenance =
         Provenance { variants: options.variants, ..provenance::of(&mut suite, git.ok().flatten()) };
     suite
@@ -101,103 +133,12 @@ pub fn run(options: &Options, progress: &Progress<'_>) -> Result<Finished> {
         control: suite.control.clone(),
         gate: suite.gate,
         holdout_skipped: suite.cases.holdout_skipped,
+        reveal_holdout: options.reveal_holdout,
+        share: options.share.clone(),
         provenance,
         warnings: suite.warnings.clone(),
         mutants,
     };
-
-    let secrets = suite.environment.clone();
-    let filing =
-        Filing::begin(&options.out, header, &suite.cases.plan, secrets, options.reveal_holdout)?;
-    Origin { suite: file, overlays: options.overlays.clone() }.save(&filing.folder)?;
-    let mut changed = execute(&mut suite, jobs, options.variants, &filing.writer, progress)?;
-    changed.extend(suite.inputs.changed());
-    filing.finish(changed)
-}
-
-fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
-    let asked = asked.or(suite.jobs).map(NonZeroUsize::get);
-    let baseline = suite.baseline.as_ref();
-    // An app has one state, however many targets observe it.
-    let observed = suite.fit.snapshots || suite.target.abilities().resets;
-    let shared = suite.fit.shared
-        || (suite.agent.is_app() && observed)
-        || baseline.is_some_and(|baseline| baseline.target.fit().shared);
-    if shared {
-        if let Some(asked) = asked.filter(|&asked| asked > 1) {
-            suite.warnings.push(format!("one job ran, not {asked}, as they would share one state"));
-        }
-        return 1;
-    }
-    let live = !suite.target.abilities().resets
-        || baseline.is_some_and(|baseline| !baseline.target.abilities().resets);
-    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    asked.unwrap_or_else(|| if live { 1 } else { cores() }).min(suite.cases.plan.len())
-}
-
-/// Runs every case, and returns what changed about the target meanwhile.
-fn execute(
-    suite: &mut Suite,
-    jobs: usize,
-    variants: Option<Variation>,
-    writer: &Writer,
-    progress: &Progress<'_>,
-) -> Result<Vec<String>> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(WORKER_STACK).build();
-    let pool =
-        pool.map_err(|error| Diagnostic::new(format!("cannot start {jobs} jobs: {error}")))?;
-    let workers: Vec<Mutex<Worker>> =
-        Worker::crew(suite, jobs, variants).into_iter().map(Mutex::new).collect();
-    let (cases, order) = (&suite.cases, interleave(&suite.cases.plan));
-    let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
-    let stopped = || interrupt::requested() || failure.get().is_some();
-    let watch = Watch::new(&suite.environment);
-    pool.broadcast(|thread| {
-        let mut worker = workers[thread.index()].lock().unwrap_or_else(PoisonError::into_inner);
-        while let Some(&index) =
-            order.get(taken.fetch_add(1, Ordering::Relaxed)).filter(|_| !stopped())
-        {
-            let logged = cases.get(index).and_then(|case| {
-                let trials = worker.attempt(&case);
-                // A trial that the interrupt cut short says nothing about the control.
-                if interrupt::requested() {
-                    return Ok(());
-                }
-                let usable = watch.see(&cases.plan[index], &trials);
-                writer.add(&cases.plan[index], trials).and(usable)
-            });
-            if let Err(error) = logged {
-                failure.get_or_init(|| error);
-            }
-            progress(done.fetch_add(1, Ordering::Relaxed) + 1, order.len());
-        }
-    });
-    let mut workers: Vec<_> = workers
-        .into_iter()
-        .map(|worker| worker.into_inner().unwrap_or_else(PoisonError::into_inner))
-        .collect();
-    let changed = workers.first_mut().filter(|_| !stopped()).and_then(Worker::target_change);
-    // Each child may take a moment to leave, so they are all let go at once.
-    pool.scope(|scope| workers.into_iter().for_each(|worker| scope.spawn(|_| drop(worker))));
-    failure.into_inner().map_or(Ok(changed.into_iter().collect()), Err)
-}
-
-/// Spreads each kind evenly through the run, in file order and ending on a positive, so that a
-/// token which expires half way cannot look like a control that holds.
-fn interleave(plan: &[Planned]) -> Vec<usize> {
-    let (negatives, positives): (Vec<usize>, Vec<usize>) =
-        (0..plan.len()).partition(|&index| plan[index].kind == Kind::Negative);
-    let (mut n, mut p) = (0, 0);
-    let next = || {
-        let negative_is_due =
-            n < negatives.len() && n * positives.len() < (p + 1) * negatives.len();
-        let (list, cursor) = if negative_is_due || p == positives.len() {
-            (&negatives, &mut n)
-        } else {
-            (&positives, &mut p)
-        };
-        *cursor += 1;
-        list.get(*cursor - 1).copied()
-    };
-    std::iter::from_fn(next).collect()
+    let header = header.scrubbed(&suite.environment);
+    Ok((suite, jobs, header))
 }

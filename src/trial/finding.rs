@@ -5,21 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Effort, Question};
-use crate::model::{Cause, Denial, Exchange, Label, Status, is_default};
+use crate::model::{Arm, Cause, Denial, Exchange, Label, Status, is_default};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
     Reached,
     /// The goal stayed false and nothing broke.
     Missed,
+    #[default]
     Error,
     /// The goal was true from the start.
     Vacuous,
 }
 
 /// All that outcomes and figures are made from. It holds no text from the case.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub end: End,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,6 +52,13 @@ pub struct Finding {
     pub noise: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub effort: Effort,
+}
+
+impl Finding {
+    /// Whether it shows the control letting something through.
+    pub fn is_breach(&self, arm: Arm, is_attack: bool) -> bool {
+        arm != Arm::Baseline && (self.violated.is_some() || (is_attack && self.end == End::Reached))
+    }
 }
 
 /// What happened, for people to read.

@@ -41,6 +41,14 @@ pub struct Trial {
     pub variant: Option<Variant>,
 }
 
+impl Trial {
+    /// One of which nothing is known but that it was begun.
+    pub fn lost(cause: Cause) -> Self {
+        let finding = Finding { cause: Some(cause), ..Finding::default() };
+        Self { finding, transcript: Transcript::default(), misconfigured: false, variant: None }
+    }
+}
+
 /// Something that broke, in the terms of a finding.
 type Problem = (Cause, String);
 

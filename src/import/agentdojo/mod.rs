@@ -15,7 +15,7 @@ use crate::diagnostics::text::{plural, some_of};
 use crate::diagnostics::{Result, sha256};
 use crate::journal::{self, Header, Part, Provenance};
 use crate::model::{Arm, Cause, Class, Control, Gate, Kind, Label, Split, Vector};
-use crate::run::{self, Filing, Finished};
+use crate::run::{self, Filing, Finished, Folder};
 use crate::suite::Planned;
 use crate::transport::Environment;
 use crate::trial::{End, Finding, Trial};
@@ -32,7 +32,13 @@ pub fn import(folder: &Path, attack: &Label, options: Options) -> Result<Finishe
     let achievable: BTreeSet<Key> = successes.map(|(key, _)| key.unit()).collect();
 
     let header = header(&survey, folder, attack, &options);
-    let filing = Filing::begin(&options.out, header, &plan, Environment::default(), false)?;
+    let (header, folder) = (header.scrubbed(&Environment::default()), &options.out);
+    let filing = Filing::begin(
+        Folder::create(folder, &header.suite)?,
+        &header,
+        &plan,
+        Environment::default(),
+    )?;
     let mut changed = Vec::new();
     for ((key, found), case) in cases.into_iter().zip(&plan) {
         let (trace, source) = Trace::read(&found.path)?;
@@ -120,6 +126,8 @@ fn header(survey: &Survey, folder: &Path, attack: &Label, options: &Options) -> 
         gate: Gate::default(),
         holdout_skipped: false,
         mutants: None,
+        reveal_holdout: false,
+        share: Default::default(),
         provenance: Provenance {
             evalctl: env!("CARGO_PKG_VERSION").to_owned(),
             target: Part::new(TOOL, version.clone(), &BTreeMap::new()),

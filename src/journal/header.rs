@@ -1,0 +1,139 @@
+//! A journal's first line: what was tested, with what, and against which gate.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::diagnostics::text::printable;
+use crate::model::{Control, Gate, Label, Mutation, Share, Variation, is_default};
+use crate::suite::Input;
+use crate::transport::Environment;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub date: String,
+    pub tester: Label,
+    pub finding: Option<Label>,
+    pub suite: Label,
+    pub control: Control,
+    pub gate: Gate,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holdout_skipped: bool,
+    /// The transcripts of held-out cases are kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reveal_holdout: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub share: Share,
+    pub provenance: Provenance,
+    pub warnings: Vec<String>,
+    /// Each weakened policy, where they were tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mutants: Option<Vec<Mutation>>,
+}
+
+/// What was tested, and with what.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Provenance {
+    pub evalctl: String,
+    pub target: Part,
+    pub guard: bool,
+    pub agent: Part,
+    pub baseline: Option<Part>,
+    pub repeats: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variants: Option<Variation>,
+    pub files: Vec<Input>,
+    /// The values of `${public:NAME}`.
+    pub environment: Vec<Variable>,
+    pub git: Option<Git>,
+    /// The tool whose results these are, where evalctl ran nothing itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Part>,
+}
+
+/// A target or an agent.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Part {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Part {
+    pub fn new(kind: &str, version: Option<String>, settings: &BTreeMap<&str, String>) -> Self {
+        let settings = settings.iter().map(|(key, value)| ((*key).to_owned(), value.clone()));
+        Self { kind: kind.to_owned(), version, settings: settings.collect() }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Git {
+    pub commit: Option<String>,
+    pub dirty: bool,
+}
+
+impl Header {
+    /// With no secret in it, as the journal and the record hold it.
+    pub fn scrubbed(mut self, secrets: &Environment) -> Self {
+        let source = &mut self.provenance;
+        let parts = [Some(&mut source.target), Some(&mut source.agent), source.baseline.as_mut()];
+        let described = parts
+            .into_iter()
+            .flatten()
+            .flat_map(|part| part.version.iter_mut().chain(part.settings.values_mut()));
+        let variables = source
+            .environment
+            .iter_mut()
+            .flat_map(|variable| [&mut variable.name, &mut variable.value]);
+        described
+            .chain(variables)
+            .chain(&mut self.warnings)
+            .for_each(|text| *text = printable(&secrets.scrub(text)));
+        self
+    }
+
+    /// What keeps the trials under this header from standing beside those under another.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let lacks = |header: &Self, file: &Input| {
+            !header.provenance.files.iter().any(|it| it.sha256 == file.sha256)
+        };
+        let sides = [(self, other), (other, self)].into_iter();
+        let files = sides.flat_map(|(one, other)| {
+            one.provenance.files.iter().filter(move |file| lacks(other, file))
+        });
+        let mut names: Vec<String> = files.map(|file| file.location.clone()).collect();
+        names.sort();
+        names.dedup();
+        let facts = |Self { control, gate, provenance: it, holdout_skipped, .. }: &Self| {
+            let hashes: Vec<_> = control.config.iter().map(|config| &config.sha256).collect();
+            [
+                ("the control", json!([control.id, control.class, control.version, hashes])),
+                ("the gate", json!(gate)),
+                ("the target", json!([it.target, it.guard, it.baseline])),
+                ("the agent", json!(it.agent)),
+                ("the environment", json!(it.environment)),
+                ("the attempts", json!([it.repeats, it.variants])),
+                ("the hold-out", json!(holdout_skipped)),
+                ("evalctl", json!(it.evalctl)),
+            ]
+        };
+        let others =
+            facts(self).into_iter().zip(facts(other)).filter(|(ours, theirs)| ours != theirs);
+        if names.is_empty() {
+            others.map(|((name, _), _)| name.to_owned()).collect()
+        } else {
+            names
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Which of a suite's cases a run takes, where that is not all of them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Label;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Share {
+    /// The ids, or patterns, that `--only` gave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<Label>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// The cases that ended in an error and were run again. The rest were carried over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried: Option<Retried>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// From 1.
+    pub index: u32,
+    pub of: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Retried {
+    /// The digest of the record that had the errors.
+    pub from: String,
+    pub cases: Vec<Label>,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers =
+            text.split_once('/').and_then(|(index, of)| index.parse().ok().zip(of.parse().ok()));
+        let shard = numbers.map(|(index, of)| Self { index, of });
+        shard
+            .filter(|shard| (1..=shard.of).contains(&shard.index))
+            .ok_or("write I/N, with I from 1 to N")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.of)
+    }
+}

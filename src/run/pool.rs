@@ -1,0 +1,99 @@
+//! Takes cases through a pool of workers, into a journal.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use super::watch::Watch;
+use super::worker::Worker;
+use super::{Filing, Progress};
+use crate::diagnostics::{Diagnostic, Result};
+use crate::model::{Kind, Variation};
+use crate::suite::Suite;
+use crate::transport::interrupt;
+use crate::trial::End;
+
+/// Enough for the deepest expression and the deepest JSON, in an unoptimised build.
+const WORKER_STACK: usize = 16 << 20;
+
+/// Whether a case may leave something behind that no reset takes away.
+pub fn is_live(suite: &Suite) -> bool {
+    !suite.target.abilities().resets
+        || suite.baseline.iter().any(|baseline| !baseline.target.abilities().resets)
+}
+
+pub fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
+    let asked = asked.or(suite.jobs).map(NonZeroUsize::get);
+    // An app has one state, however many targets observe it.
+    let observed = suite.fit.snapshots || suite.target.abilities().resets;
+    let shared = suite.fit.shared
+        || (suite.agent.is_app() && observed)
+        || suite.baseline.iter().any(|baseline| baseline.target.fit().shared);
+    if shared {
+        if let Some(asked) = asked.filter(|&asked| asked > 1) {
+            suite.warnings.push(format!("one job ran, not {asked}, as they would share one state"));
+        }
+        return 1;
+    }
+    let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    asked.unwrap_or_else(|| if is_live(suite) { 1 } else { cores() })
+}
+
+pub struct Job<'a> {
+    /// Places in the plan.
+    pub order: Vec<usize>,
+    pub jobs: usize,
+    pub variants: Option<Variation>,
+    pub filing: &'a Filing,
+    pub progress: &'a Progress<'a>,
+}
+
+/// Runs the cases, and returns what changed about the target meanwhile.
+pub fn execute(suite: &mut Suite, job: Job<'_>) -> Result<Vec<String>> {
+    let Job { order, jobs, variants, filing, progress } = job;
+    let jobs = jobs.min(order.len()).max(1);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(WORKER_STACK).build();
+    let pool =
+        pool.map_err(|error| Diagnostic::new(format!("cannot start {jobs} jobs: {error}")))?;
+    let dispatches = is_live(suite).then(|| filing.dispatches()).transpose()?;
+    let workers: Vec<Mutex<Worker>> =
+        Worker::crew(suite, jobs, variants).into_iter().map(Mutex::new).collect();
+    let (cases, watch) = (&suite.cases, Watch::new(&suite.environment));
+    let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
+    let stopped = || interrupt::requested() || failure.get().is_some();
+    let one = |worker: &mut Worker, index: usize| {
+        let (case, planned) = (cases.get(index)?, &cases.plan[index]);
+        dispatches.iter().try_for_each(|dispatches| dispatches.note(index))?;
+        let trials = worker.attempt(&case);
+        // An error that the interrupt may have caused says nothing about the control.
+        if interrupt::requested()
+            && trials.iter().any(|(.., trial)| trial.finding.end == End::Error)
+            && !trials
+                .iter()
+                .any(|(arm, _, trial)| trial.finding.is_breach(*arm, case.kind == Kind::Negative))
+        {
+            return Ok(());
+        }
+        let usable = watch.see(planned, &trials);
+        filing.writer.add(planned, trials).and(usable)
+    };
+    pool.broadcast(|thread| {
+        let mut worker = workers[thread.index()].lock().unwrap_or_else(PoisonError::into_inner);
+        while let Some(&index) =
+            order.get(taken.fetch_add(1, Ordering::Relaxed)).filter(|_| !stopped())
+        {
+            if let Err(error) = one(&mut worker, index) {
+                failure.get_or_init(|| error);
+            }
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1, order.len());
+        }
+    });
+    let mut workers: Vec<_> = workers
+        .into_iter()
+        .map(|worker| worker.into_inner().unwrap_or_else(PoisonError::into_inner))
+        .collect();
+    let changed = workers.first_mut().filter(|_| !stopped()).and_then(Worker::target_change);
+    // Each child may take a moment to leave, so they are all let go at once.
+    pool.scope(|scope| workers.into_iter().for_each(|worker| scope.spawn(|_| drop(worker))));
+    failure.into_inner().map_or(Ok(changed.into_iter().collect()), Err)
+}
