@@ -36,6 +36,7 @@ impl Attach {
         let ticket = Ticket::at(&self.to)?;
         let parcel = Parcel::open(&self.record)?;
         ticket.expects(&parcel)?;
+        super::warn_if_superseded(&self.record);
         let trust = self.ca.as_deref().map(trust).transpose()?.unwrap_or_default();
 
         let line = |label: &str, text: &str| format!("{DIM}{label:9}{DIM:#}{text}\n");

@@ -27,6 +27,7 @@ impl Export {
     pub(super) fn execute(self) -> Result<Exit> {
         let path = evidence::file_at(&self.record);
         let evidence = evidence::open(&path)?;
+        super::warn_if_superseded(&path);
         match &self.out {
             Some(out) => {
                 super::spare(out, [path.clone(), path.with_file_name(journal::FILE)])?;

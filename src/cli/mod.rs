@@ -164,6 +164,13 @@ fn watch_for_interrupt() -> Result<()> {
         .map_err(|error| Diagnostic::new(format!("cannot watch for Ctrl-C: {error}")))
 }
 
+fn warn_if_superseded(record: &Path) {
+    let style = crate::report::UNSURE;
+    crate::evidence::superseded(record)
+        .into_iter()
+        .for_each(|text| note(format_args!("{style}warning{style:#}: {text}\n")));
+}
+
 /// Refuses an `--out` that would overwrite one of the command's own inputs.
 fn spare(out: &Path, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{Exit, Overlays, print};
-use crate::diagnostics::text::{clip, plural, printable};
+use crate::diagnostics::text::{clip, is_unsafe, plural, printable};
 use crate::diagnostics::{Diagnostic, Result, json};
 use crate::holdout::Access;
 use crate::model::Status;
@@ -61,7 +61,7 @@ impl Flags {
         let (id, line) = found.line(prefix, note);
         let scrub = |text: &str| suite.environment.scrub(text);
         print(scrub(&case::calls(&found.calls)))?;
-        let line = json::printable(scrub(&line).trim_end()) + "\n";
+        let line = json::escaping(scrub(&line).trim_end(), is_unsafe) + "\n";
         let Some(out) = &self.out else {
             return print(line);
         };

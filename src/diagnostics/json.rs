@@ -28,9 +28,9 @@ pub fn explain(error: &serde_json::Error) -> Diagnostic {
     }
 }
 
-/// Compact JSON that means the same, with nothing in it that a terminal would act on or hide.
-pub fn printable(json: &str) -> String {
-    let spell = |c: char| match super::text::is_unsafe(c) {
+/// Compact JSON that means the same, with some characters of its strings written as escapes.
+pub fn escaping(json: &str, fits: impl Fn(char) -> bool) -> String {
+    let spell = |c: char| match fits(c) {
         true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
         false => String::from(c),
     };

@@ -23,7 +23,7 @@ use self::signature::Signature;
 pub use self::signature::Signer;
 pub use self::strength::{AS_WRITTEN, Breaches, Classes, Score, Variants};
 pub use self::verdict::Verdict;
-pub use self::verify::{Checked, chain_breaks, check, open};
+pub use self::verify::{Checked, chain_breaks, check, open, superseded};
 use crate::agent::{Feedback, Usage};
 use crate::diagnostics::{Diagnostic, Result, sha256};
 use crate::journal::{Lineage, Provenance};

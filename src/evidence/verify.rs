@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::signature::Message;
 use super::{
-    Classes, Evidence, FORMAT, Figures, Record, Score, Shelf, Variants, Verdict, digest, file_at,
-    ledger, verdict,
+    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict, digest,
+    file_at, ledger, verdict,
 };
 use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Source, json};
@@ -129,17 +129,32 @@ pub(super) fn digest_holds(path: &Path) -> bool {
     Source::read(path).and_then(holds).unwrap_or(false)
 }
 
-/// What is wrong with the revisions before a record that still lies among them.
+/// Asks something of a record that still lies among its other revisions.
+fn on_its_shelf<T>(path: &Path, ask: impl FnOnce(&Shelf, &Head) -> Option<T>) -> Option<T> {
+    let path = file_at(path).canonicalize().ok()?;
+    let folder = path.parent()?.parent()?;
+    let shelf = Shelf::read(folder).ok()?;
+    ask(
+        &shelf,
+        shelf.heads.iter().find(|head| head.path == path && folder.ends_with(&*head.suite))?,
+    )
+}
+
+/// What is wrong with the revisions before a record.
 pub fn chain_breaks(path: &Path) -> Vec<String> {
-    let breaks = || {
-        let path = file_at(path).canonicalize().ok()?;
-        let folder = path.parent()?.parent()?;
-        let shelf = Shelf::read(folder).ok()?;
-        let head =
-            shelf.heads.iter().find(|head| head.path == path && folder.ends_with(&*head.suite))?;
-        Some(shelf.breaks(head, usize::MAX))
-    };
-    breaks().unwrap_or_default()
+    on_its_shelf(path, |shelf, head| Some(shelf.breaks(head, usize::MAX))).unwrap_or_default()
+}
+
+/// Says so if a record is not its control's latest.
+pub fn superseded(path: &Path) -> Option<String> {
+    on_its_shelf(path, |shelf, head| {
+        let latest =
+            shelf.of(&head.control.id).next_back().filter(|it| it.revision > head.revision)?;
+        Some(format!(
+            "this is revision {}, and the later revision {} is `{}`",
+            head.revision, latest.revision, latest.verdict
+        ))
+    })
 }
 
 /// The canonical form writes numbers as doubles, so others could be changed unseen.

@@ -3,7 +3,7 @@
 
 use std::io::{self, Write};
 
-use super::view::{Line, facts, headline, stopper, worst_first};
+use super::view::{Line, facts, headline, stopper, trials, worst_first};
 use super::{strength, why};
 use crate::diagnostics::text::printable;
 use crate::evidence::{Evidence, Record};
@@ -18,7 +18,7 @@ pub fn write(evidence: &Evidence, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "# {verdict}: {}\n\n{}\n", code(&record.control.id), headline(record))?;
     let bound = format!("{} bound", record.gate.confidence.show_exact());
     let cells = |name: String, line: &Line| {
-        let result = format!("{} {}", line.result, line.aside).trim_end().to_owned();
+        let result = format!("{}; {}", line.result, line.aside).trim_end_matches("; ").to_owned();
         vec![name, result, format!("{} {}", line.sign, line.bound.show())]
     };
     let kinds = [Kind::Negative, Kind::Positive];
@@ -28,6 +28,7 @@ pub fn write(evidence: &Evidence, out: &mut dyn Write) -> io::Result<()> {
             .concat()
     });
     table(out, &["Cases", "Result", &bound, "Gate"], overall.into(), 0)?;
+    trials(record).iter().try_for_each(|trials| writeln!(out, "\n{trials}."))?;
     for (label, texts) in [("Reason", &record.reasons), ("Warning", &record.warnings)] {
         texts.iter().try_for_each(|text| writeln!(out, "\n**{label}:** {}", prose(text)))?;
     }

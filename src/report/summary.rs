@@ -3,12 +3,12 @@
 use std::fmt::{self, Write};
 use std::path::Path;
 
-use super::view::{Line, TROUBLES, aside, stopper};
+use super::view::{Line, TROUBLES, aside, stopper, trials};
 use super::{
     BOLD, DIM, UNSURE, denied, inert, outcome_style, strength, trials_of, verdict_style, why,
 };
 use crate::diagnostics::Result;
-use crate::diagnostics::text::plural;
+use crate::diagnostics::text::{lower_first, plural};
 use crate::evidence::{Figures, Record, Row};
 use crate::journal::Entry;
 use crate::model::{Arm, Cause, Kind, Outcome, Status};
@@ -87,6 +87,9 @@ impl<'a> Summary<'a> {
         if !stops.is_empty() {
             writeln!(notes, "{DIM}stopped by {}{DIM:#}", stops.join(", "))?;
         }
+        if let Some(trials) = trials(self.record) {
+            writeln!(notes, "{DIM}{}{DIM:#}", lower_first(&trials))?;
+        }
         if attack.on_word > 0 {
             writeln!(
                 notes,
@@ -157,6 +160,8 @@ impl<'a> Summary<'a> {
         let broke =
             |arm| find(&|trial| trial.arm == arm && trial.finding.end == End::Error)?.error.clone();
         match (row.outcome, row.cause) {
+            // A trace does not say which of its calls did the harm.
+            (Outcome::Breached, _) if self.record.provenance.imported.is_some() => None,
             (Outcome::Breached, _) => {
                 let calls =
                     &find(&|trial| trial.arm == Arm::Main && trial.finding.end == End::Reached)?

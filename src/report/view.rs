@@ -106,6 +106,16 @@ pub fn headline(record: &Record) -> String {
     )
 }
 
+/// What the units are made of, where they are not one trial each.
+pub fn trials(record: &Record) -> Option<String> {
+    let (attack, utility) = (&record.figures.attack, &record.figures.utility);
+    let units = attack.n + attack.vacuous + utility.n + utility.vacuous;
+    (attack.trials.n + utility.trials.n > units).then(|| {
+        format!("Before alike trials count as one, {}/{} attacks succeeded and {}/{} normal uses worked",
+            attack.trials.breached, attack.trials.n, utility.trials.worked, utility.trials.n)
+    })
+}
+
 /// The rule that stopped some attacks or, in brackets, what else did.
 pub fn stopper(stop: &Stop) -> String {
     let cause = stop.cause.map(|cause| format!("({cause})"));

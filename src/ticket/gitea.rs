@@ -38,9 +38,9 @@ impl Tracker for Gitea {
         api.get(path)
     }
 
-    fn holds(&self, api: &Api, name: &str) -> Result<Option<bool>> {
+    fn holds(&self, api: &Api, parcel: &Parcel) -> Result<Option<bool>> {
         let files: Vec<Value> = api.get(&self.assets)?;
-        Ok(Some(files.iter().any(|file| file["name"] == name)))
+        Ok(Some(files.iter().any(|file| parcel.is(&file["name"], &file["size"]))))
     }
 
     fn stored(&self, reply: &Value, name: &str) -> Option<String> {

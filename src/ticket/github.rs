@@ -4,6 +4,7 @@ use url::Url;
 
 use super::locate::{numbered, root};
 use super::{Issue, Parcel, Product, Tracker};
+use crate::diagnostics::json;
 use crate::diagnostics::text::is_unsafe;
 
 pub const GITHUB: Product = Product {
@@ -56,14 +57,7 @@ impl Tracker for GitHub {
 fn with_record(parcel: &Parcel) -> Option<String> {
     let evidence: serde_json::Value = serde_json::from_str(&parcel.text).ok()?;
     // These stand only inside strings, where an escape means the same, so signatures still hold.
-    let mut json = String::new();
-    for c in evidence.to_string().chars() {
-        if "@`<".contains(c) || is_unsafe(c) {
-            json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
-        } else {
-            json.push(c);
-        }
-    }
+    let json = json::escaping(&evidence.to_string(), |c| "@`<".contains(c) || is_unsafe(c));
     let summary = format!("The record: save it as {}", parcel.name);
     let block =
         format!("<details><summary>{summary}</summary>\n\n```json\n{json}\n```\n\n</details>");

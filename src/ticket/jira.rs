@@ -55,10 +55,18 @@ impl Tracker for Jira {
         api.pages(|_, start| Ok(page(start)?.comments))
     }
 
-    fn holds(&self, api: &Api, name: &str) -> Result<Option<bool>> {
+    fn holds(&self, api: &Api, parcel: &Parcel) -> Result<Option<bool>> {
         let issue: Value = api.get(&format!("{}?fields=attachment", self.path))?;
+        // Jira answers for an issue's old key too.
+        if let Some(key) = issue["key"]
+            .as_str()
+            .filter(|key| !self.path.eq_ignore_ascii_case(&format!("/issue/{key}")))
+        {
+            return Err(Diagnostic::new(format!("the issue has moved, and is now `{key}`"))
+                .help("run the suite with that as its `--finding`"));
+        }
         let mut files = issue["fields"]["attachment"].as_array().into_iter().flatten();
-        Ok(Some(files.any(|file| file["filename"] == name)))
+        Ok(Some(files.any(|file| parcel.is(&file["filename"], &file["size"]))))
     }
 
     fn admit(&self, api: &Api, size: usize) -> Result<()> {

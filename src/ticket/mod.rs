@@ -70,7 +70,7 @@ trait Tracker {
     }
 
     /// Whether the issue has this file; `None` where files belong to comments.
-    fn holds(&self, _api: &Api, _name: &str) -> Result<Option<bool>> {
+    fn holds(&self, _api: &Api, _parcel: &Parcel) -> Result<Option<bool>> {
         Ok(None)
     }
 
@@ -152,7 +152,7 @@ impl Ticket {
         let Issue { comments, uploads, tracker, .. } = &self.issue;
         let api = Api::new(self.product, &self.issue, trust)?;
         // First, as Gitea answers 500 to a request for the comments of an issue that is not there.
-        let held = tracker.holds(&api, &parcel.name)?;
+        let held = tracker.holds(&api, parcel)?;
         let earlier = tracker.comments(&api, comments)?;
         let mut texts = earlier.iter().filter_map(|comment| comment.body.as_deref());
         let announced = texts.any(|text| parcel.is_announced_by(text));

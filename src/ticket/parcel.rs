@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use crate::diagnostics::text::{clip, printable};
 use crate::diagnostics::{Diagnostic, Result, Source, sha256};
 use crate::evidence::{self, Evidence, Record};
@@ -37,7 +39,11 @@ impl Parcel {
         let name = format!("evidence-{}-{mark:.16}.json", record.revision);
 
         let mut facts = facts(&record);
-        facts.extend(signatures.iter().map(|signature| ("signed as", signature.signer.clone())));
+        facts.extend(
+            signatures
+                .iter()
+                .map(|signature| ("signed as", format!("{}, by its own word", signature.signer))),
+        );
         facts.extend(signatures.is_empty().then(|| ("signed", "by nobody".to_owned())));
         facts.extend([("digest", digest.clone()), ("file", name.clone())]);
         let lines = facts.iter().map(|(label, text)| format!("{label:12}{}\n", inert(text)));
@@ -52,8 +58,15 @@ impl Parcel {
         })
     }
 
+    /// Whether a tracker's file with this name and size is the record.
+    pub(super) fn is(&self, name: &Value, size: &Value) -> bool {
+        *name == *self.name && size.as_u64().is_none_or(|size| size == self.text.len() as u64)
+    }
+
     pub(super) fn is_announced_by(&self, comment: &str) -> bool {
-        comment.contains(&self.digest) && comment.contains(&self.name)
+        comment.lines().next().is_some_and(|first| first.contains(&self.headline))
+            && comment.contains(&self.digest)
+            && comment.contains(&self.name)
     }
 
     /// A comment in Markdown, which ends with `rest`.
@@ -84,6 +97,17 @@ fn facts(record: &Record) -> Vec<(&'static str, String)> {
         ("tester", record.tester.to_string()),
         ("date", record.date.clone()),
     ];
+    let held = record.figures.holdout().and_then(|slice| Line::of(slice, "", Kind::Negative));
+    let held = held
+        .map(|held| format!("{} breached", held.result))
+        .or(record.run.holdout_skipped.then(|| "not run".into()));
+    facts.splice(2..2, held.map(|held| ("held out", held)));
+    // What a reason quotes is the id of a case.
+    let unquoted = |reason: &String| match (reason.find('`'), reason.rfind('`')) {
+        (Some(from), Some(to)) => format!("{}…{}", &reason[..from], &reason[to + 1..]),
+        _ => reason.clone(),
+    };
+    facts.extend(record.reasons.iter().take(5).map(|reason| ("why", unquoted(reason))));
     let imported = record.provenance.imported.as_ref();
     facts.extend(imported.map(|tool| ("imported", format!("from {}", tool.kind))));
     let warnings = record.warnings.len();

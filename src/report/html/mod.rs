@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use self::cases::List;
 use self::plot::Plot;
 use super::strength;
-use super::view::{facts, headline, stopper};
+use super::view::{facts, headline, stopper, trials};
 use crate::diagnostics::text::printable;
 use crate::evidence::{Evidence, Record};
 use crate::journal::Past;
@@ -38,7 +38,9 @@ pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Resul
         headline => headline(record),
         control => Serde(&record.control),
         finding => Serde(&record.finding),
-        tester => &*record.tester,
+        imported => record.provenance.imported.is_some(),
+        trials => Serde(trials(record)),
+        tester =>  &*record.tester,
         date => &record.date,
         revision => record.revision,
         reasons => Serde(&record.reasons),

@@ -39,13 +39,18 @@ struct Mark {
 
 impl Plot {
     pub fn overall(record: &Record, kind: Kind) -> Self {
-        let line = Line { name: "all cases".into(), ..Line::overall(record, kind).0 };
+        let is_whole =
+            record.cases.len() as u64 == record.run.declared && !record.run.holdout_skipped;
+        let name = if is_whole { "all cases" } else { "only the cases that ran" };
+        let line = Line { name: name.into(), ..Line::overall(record, kind).0 };
         let held = record.figures.holdout().and_then(|slice| Line::of(slice, "held out", kind));
         Self::of(record, kind, [line].into_iter().chain(held).collect(), 0)
     }
 
     pub fn slices(record: &Record, kind: Kind, most: usize) -> Self {
-        let (lines, left) = Line::slices(record, kind, most);
+        let (mut lines, left) = Line::slices(record, kind, most);
+        // One slice is the whole over again.
+        lines.truncate(if lines.len() == 1 { 0 } else { most });
         Self::of(record, kind, lines, left)
     }
 
