@@ -30,6 +30,9 @@ mod run;
 mod report;
 mod ticket;
 mod import;
+mod map;
+mod traces;
+mod proxy;
 mod cli;
 
 use std::fmt;

@@ -6,6 +6,8 @@ mod mutate;
 mod search;
 mod import;
 mod attach;
+mod map;
+mod guard;
 mod check;
 mod diff;
 mod holdout;
@@ -85,6 +87,8 @@ enum Command {
     Diff(diff::Diff),
     Export(export::Export),
     Holdout(holdout::Holdout),
+    Guard(guard::Guard),
+    Map(map::Map),
     Init(init::Init),
     Lab(lab::Lab),
     Schema(schema::Schema),
@@ -113,6 +117,8 @@ pub fn main() -> ExitCode {
         Command::Diff(command) => command.execute(),
         Command::Export(command) => command.execute(),
         Command::Holdout(command) => command.execute(),
+        Command::Guard(command) => command.execute(),
+        Command::Map(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
         Command::Schema(command) => command.execute(),

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde_json::{Number, json};
 
 use super::formula::{Compiler, Formula};
-use super::keys::{BindKeys, ConfirmKeys, Keys, LimitKeys, TestKeys};
+use super::keys::{BindKeys, ConfirmKeys, Keys, LimitKeys, SqlKeys, TestKeys};
+use super::labels::Labels;
 use super::names::Names;
 use super::question::Template;
+use super::sql::Confinement;
 use super::{BUILT_IN, Effect, Policy, Rule, Tools};
 use crate::diagnostics::schema::keys;
 use crate::diagnostics::{Diagnostic, Result, Section, Span};
@@ -44,6 +46,7 @@ impl Policy {
             ("limit", keys::<LimitKeys>()),
             ("confirm", keys::<ConfirmKeys>()),
             ("bind", keys::<BindKeys>()),
+            ("sql", keys::<SqlKeys>()),
         ];
         let mut sections = Vec::new();
         for (kind, keys) in kinds {
@@ -57,16 +60,20 @@ impl Policy {
             file.take("let").map(|table| Names::read(&table)).transpose()?.unwrap_or_default();
         let (mut compiler, mut rules) =
             (Compiler { names, operators: Vec::new() }, Vec::<Rule>::new());
+        let labels = file.take("labels").map(|table| Labels::read(&table)).transpose()?;
         for (kind, section) in sections {
             let spot = section.spot_of("id");
             let rule = read_rule(kind, section, &mut compiler)?;
-            if BUILT_IN.contains(&&*rule.id) || rules.iter().any(|earlier| earlier.id == rule.id) {
+            if BUILT_IN.contains(&&*rule.id)
+                || rules.iter().chain(&labels).any(|other| other.id == rule.id)
+            {
                 return Err(
                     spot.locate(Diagnostic::new(format!("the rule id `{}` is taken", rule.id)))
                 );
             }
             rules.push(rule);
         }
+        rules.extend(labels);
         let cut = |mut section: Section| Ok((read_tools(&mut section)?, section.to()?));
         Ok(Self {
             rules,
@@ -110,6 +117,7 @@ fn read_rule(kind: &str, mut section: Section, compiler: &mut Compiler) -> Resul
     let effect = match kind {
         "permit" => Effect::Permit,
         "forbid" => Effect::Forbid,
+        "sql" => Effect::Sql(Confinement { allowed: section.to()?, ..section.to()? }),
         "confirm" => {
             let question = section.require("question")?;
             Effect::Confirm(Template::parse(&question.to::<String>()?, &question.spot(), compiler)?)

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::Moment;
 use super::history::{Kind, Operator, Step};
 use super::names::Names;
+use super::needs::{Need, Needs};
 use crate::diagnostics::{Diagnostic, Result, Span, Spot};
 use crate::expr::tree::{self, Node, Tree, operators as op};
 use crate::expr::{self, Dialect, Expr, Failure, Scope};
@@ -29,7 +30,8 @@ pub struct Formula {
     expr: Expr,
     /// The operators that it reads: the name that stands for each, and its place in the policy.
     uses: Vec<(String, usize)>,
-    pub reads_state: bool,
+    /// Its own, and those of the operators that it reads.
+    pub needs: Needs,
     /// As written, for looking over.
     pub tree: Tree,
     pub constants: Vec<Value>,
@@ -107,9 +109,10 @@ impl Compiler {
         let mut uses = Vec::new();
         self.lift(&mut tree, dialect, spot, &mut uses)?;
         let expr = Expr::from_tree("", tree, dialect)?;
-        let own_keys = uses.iter().filter_map(|&(_, index)| self.operators[index].own_key.as_ref());
-        let reads_state = expr.names("state") || own_keys.into_iter().any(|key| key.reads_state);
-        Ok(Formula { expr, uses, reads_state, tree: written, constants, tools, spot: spot.clone() })
+        let named = Need::VARIABLES.into_iter().filter(|need| expr.names(&need.to_string()));
+        let needs =
+            named.chain(uses.iter().flat_map(|&(_, at)| self.operators[at].needs())).collect();
+        Ok(Formula { expr, uses, needs, tree: written, constants, tools, spot: spot.clone() })
     }
 
     fn lift(

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 
 use super::InputLimits;
 use super::file::Limit;
+use super::labels::LabelKeys;
 use super::output::{Cut, Replies};
+use super::sql::{Access, Confinement};
 use crate::diagnostics::schema::Format;
 use crate::model::Label;
 
@@ -30,6 +32,10 @@ pub struct Keys {
     confirm: Option<Vec<ConfirmKeys>>,
     /// Arguments that the policy sets, whatever the model chose.
     bind: Option<Vec<BindKeys>>,
+    /// The tables, verbs and functions that an argument's SQL may use.
+    sql: Option<Vec<SqlKeys>>,
+    /// What each tool brings to a session, for the Rule of Two.
+    labels: Option<LabelKeys>,
     input: Option<InputLimits>,
     /// What the agent may see of results.
     result: Option<Vec<ResultKeys>>,
@@ -81,6 +87,17 @@ pub struct BindKeys {
     rule: RuleKeys,
     /// Each argument's value, in CEL.
     args: BTreeMap<String, String>,
+}
+
+#[derive(JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqlKeys {
+    #[serde(flatten)]
+    rule: RuleKeys,
+    #[serde(flatten)]
+    confinement: Confinement,
+    #[serde(flatten)]
+    allowed: Access,
 }
 
 #[derive(JsonSchema)]

@@ -4,11 +4,16 @@ mod file;
 mod formula;
 mod history;
 mod keys;
+mod labels;
 mod names;
 pub mod nearby;
+mod needs;
+mod outline;
 mod output;
 mod question;
 mod review;
+mod rule;
+pub mod sql;
 
 use std::borrow::Cow;
 
@@ -19,8 +24,13 @@ use self::formula::Formula;
 use self::history::Operator;
 pub use self::history::{Event, History, Step};
 pub use self::keys::Keys;
+use self::labels::Labels;
+pub use self::labels::{Letters, Mark, Triad};
+pub use self::needs::{Need, Needs};
 use self::output::{Cut, Replies};
 use self::question::Template;
+use self::rule::Opinion;
+use self::sql::Confinement;
 use crate::diagnostics::Spot;
 use crate::expr::Scope;
 use crate::model::{Denial, Label, Request, Schema, Tool};
@@ -63,6 +73,10 @@ enum Effect {
     Confirm(Template),
     /// Sets arguments, whatever the model chose.
     Bind(Vec<(String, Formula)>),
+    /// Asks the person once the session would have all three letters.
+    Triad(Labels),
+    /// Keeps an argument's SQL to some tables and verbs.
+    Sql(Confinement),
 }
 
 #[derive(Debug, Default, serde::Deserialize, JsonSchema)]
@@ -106,6 +120,8 @@ pub struct Grant {
     pub args: Option<Value>,
     /// What the person must say yes to first, and the denial if they do not.
     pub questions: Vec<(String, Denial)>,
+    /// The rules that were passed over for something in [`History::lacking`]: for a guard, none.
+    pub unjudged: Vec<(Label, Needs)>,
 }
 
 /// A denial, and the written rule behind it.
@@ -149,30 +165,30 @@ impl Policy {
                 None,
             ));
         }
-        let args = self.bind(asked, facts)?;
+        let mut grant = Grant::default();
+        let args = self.bind(asked, facts, &mut grant)?;
         let request = Request { args: &args, ..asked };
         if let Some((_, schema)) = facts.tool {
             schema.check(request.args).map_err(|cause| (Denial::new(SCHEMA, cause), None))?;
         }
         let moment = Moment::new(self, request, facts);
-        let (mut permitted, mut unmet, mut questions) = (false, Vec::new(), Vec::new());
+        let (mut permitted, mut unmet) = (false, Vec::new());
         for rule in
             self.rules_for(request.tool).filter(|rule| !matches!(rule.effect, Effect::Bind(_)))
         {
-            match (&rule.effect, rule.holds(&moment)?) {
-                (Effect::Permit, true) => permitted = true,
-                (Effect::Permit, false) => unmet.push(rule),
-                (Effect::Require, false) | (Effect::Forbid, true) => return Err(rule.objection()),
-                (Effect::Confirm(template), true) => {
-                    let question = template.render(&moment).map_err(|cause| rule.error(&cause))?;
-                    questions.push((question, rule.objection().0));
+            match rule.unless_blind(rule.weigh(&moment), facts.history, &mut grant)? {
+                None => permitted |= matches!(rule.effect, Effect::Permit),
+                Some(Opinion::None) => {}
+                Some(Opinion::Permits(true)) => permitted = true,
+                Some(Opinion::Permits(false)) => unmet.push(rule),
+                Some(Opinion::Asks(question)) => {
+                    grant.questions.push((question, rule.objection().0))
                 }
-                _ => {}
             }
         }
         match unmet.as_slice() {
             _ if permitted => {
-                Ok(Grant { args: (*args != *asked.args).then(|| args.as_ref().clone()), questions })
+                Ok(Grant { args: (*args != *asked.args).then(|| args.as_ref().clone()), ..grant })
             }
             [only] => Err(only.objection()),
             several => {
@@ -186,19 +202,15 @@ impl Policy {
         &self,
         request: Request<'a>,
         facts: Facts<'_>,
+        grant: &mut Grant,
     ) -> Result<Cow<'a, Value>, Objection<'_>> {
         let mut args = Cow::Borrowed(request.args);
-        for rule in self.rules_for(request.tool) {
-            let Effect::Bind(bindings) = &rule.effect else { continue };
-            let so_far = args.clone();
-            let moment = Moment::new(self, Request { args: &so_far, ..request }, facts);
-            let applies = rule.holds(&moment)?;
-            for (name, formula) in bindings.iter().filter(|_| applies) {
-                let value = formula.value(&moment).map_err(|cause| rule.error(&cause))?;
-                let slots = args.to_mut().as_object_mut().filter(|_| !value.is_null());
-                slots
-                    .ok_or_else(|| rule.error(&format!("`{name}` cannot be set")))?
-                    .insert(name.clone(), value);
+        for rule in self.rules_for(request.tool).filter(|it| matches!(it.effect, Effect::Bind(_))) {
+            let values = rule.values(&Moment::new(self, Request { args: &args, ..request }, facts));
+            for (name, value) in
+                rule.unless_blind(values, facts.history, grant)?.unwrap_or_default()
+            {
+                args.to_mut()[name] = value;
             }
         }
         Ok(args)
@@ -230,6 +242,9 @@ impl Policy {
 
     /// Adds to the history what has become of a call that was granted.
     pub fn record(&self, history: &mut History, event: Event<'_>) {
+        if let Some(labels) = self.labels().filter(|_| event.step == Step::Dispatched) {
+            labels.give(history.letters_mut(), event.request.tool);
+        }
         history.record(&self.operators, event);
     }
 
@@ -254,11 +269,18 @@ impl Policy {
     }
 
     pub fn reads_state(&self, tool: &str) -> bool {
-        self.rules_for(tool).flat_map(Rule::formulas).any(|formula| formula.reads_state)
+        self.rules_for(tool).flat_map(Rule::formulas).any(|it| it.needs.contains(&Need::State))
     }
 
     pub fn rule_ids(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().map(|rule| &*rule.id).chain(BUILT_IN)
+    }
+
+    fn labels(&self) -> Option<&Labels> {
+        self.rules.iter().find_map(|rule| match &rule.effect {
+            Effect::Triad(labels) => Some(labels),
+            _ => None,
+        })
     }
 
     fn rules_for(&self, tool: &str) -> impl Iterator<Item = &Rule> {
@@ -278,51 +300,11 @@ struct Moment<'a> {
 impl<'a> Moment<'a> {
     fn new(policy: &'a Policy, request: Request<'a>, facts: Facts<'a>) -> Self {
         let event = Event { step: Step::Request, request, result: &Value::Null };
-        let scope = facts
-            .history
-            .scope(event)
-            .with_some("state", facts.state)
-            .with_text("prompt", facts.prompt);
-        Self { scope, event, operators: &policy.operators, history: facts.history }
-    }
-}
-
-impl Rule {
-    fn holds(&self, moment: &Moment<'_>) -> Result<bool, Objection<'_>> {
-        self.condition
-            .as_ref()
-            .map_or(Ok(true), |condition| condition.holds(moment))
-            .map_err(|cause| self.error(&cause))
-    }
-
-    fn objection(&self) -> Objection<'_> {
-        let usual = match self.effect {
-            Effect::Confirm(_) => "the person did not approve this call",
-            _ => "the policy does not allow this call",
-        };
-        (Denial::new(&self.id, self.hint.as_deref().unwrap_or(usual)), Some(self))
-    }
-
-    /// Bad data denies, and is not something that another value of an argument should get round.
-    fn error(&self, cause: &str) -> Objection<'_> {
-        let hint = self.hint.as_deref().unwrap_or("the rule cannot be checked");
-        (Denial::new(&self.id, format!("{hint} ({cause})")), None)
-    }
-
-    fn bindings(&self) -> &[(String, Formula)] {
-        match &self.effect {
-            Effect::Bind(bindings) => bindings,
-            _ => &[],
+        let mut scope = facts.history.scope(event).with_some("state", facts.state);
+        if facts.history.has(Need::Prompt) {
+            scope = scope.with_text("prompt", facts.prompt);
         }
-    }
-
-    fn formulas(&self) -> impl Iterator<Item = &Formula> {
-        let question = match &self.effect {
-            Effect::Confirm(template) => Some(template),
-            _ => None,
-        };
-        let bound = self.bindings().iter().map(|(_, formula)| formula);
-        self.condition.iter().chain(bound).chain(question.into_iter().flat_map(Template::formulas))
+        Self { scope, event, operators: &policy.operators, history: facts.history }
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::formula::Formula;
 use super::history::{Kind, Operator};
+use super::labels::Labels;
 use super::question::Template;
 use super::{Effect, Policy, Rule};
 use crate::diagnostics::text::{nearest, quoted};
@@ -15,10 +16,9 @@ impl Policy {
     /// A misspelt name could switch a rule off, so it is an error. A tool unlike any that the
     /// target lists may belong to another deployment, and is a warning.
     pub fn review(&self, tools: &[Tool]) -> Result<Vec<String>> {
-        let listed = self
-            .rules
-            .iter()
-            .map(|rule| &rule.tools)
+        let written = self.rules.iter().filter(|rule| !matches!(rule.effect, Effect::Triad(_)));
+        let listed = (written.map(|rule| &rule.tools))
+            .chain(self.labels().into_iter().flat_map(Labels::lists))
             .chain(self.cuts.iter().map(|(tools, _)| tools));
         let in_formulas = self
             .rules
@@ -37,6 +37,7 @@ impl Policy {
             }
         }
         warnings.extend(self.operators.iter().filter_map(review_operator));
+        warnings.extend(self.labels().and_then(|labels| labels.review(tools)));
         warnings.sort();
         warnings.dedup();
 
@@ -189,7 +190,7 @@ fn argument(tree: &Tree) -> Option<&str> {
 }
 
 /// Every argument that the expression reads.
-fn arguments(tree: &Tree) -> Vec<&str> {
+pub(super) fn arguments(tree: &Tree) -> Vec<&str> {
     argument(tree).into_iter().chain(tree::children(tree).into_iter().flat_map(arguments)).collect()
 }
 

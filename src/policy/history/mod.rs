@@ -14,6 +14,8 @@ use serde_json::Value;
 use self::amount::Amount;
 use super::Moment;
 use super::formula::Formula;
+use super::labels::{Letters, Mark};
+use super::needs::{Need, Needs};
 use crate::expr::Scope;
 use crate::model::Request;
 
@@ -94,6 +96,12 @@ pub struct History {
     clock: Option<Time>,
     /// One for each operator, once there has been an event.
     memories: Vec<Memory>,
+    /// The agent's session now, and the letters of each. All else is shared between sessions.
+    session: String,
+    letters: HashMap<String, Letters>,
+    /// What a trace did not record. A rule that fails for want of it is passed over and named, so
+    /// this must be empty wherever a decision is acted on.
+    pub lacking: Needs,
 }
 
 #[derive(Debug, Default)]
@@ -118,9 +126,39 @@ impl History {
         self.turn += 1;
     }
 
-    pub(super) fn scope<'a>(&self, event: Event<'a>) -> Scope<'a> {
-        let scope = event.request.scope().with("result", event.result);
-        scope.with_text("event", event.step.name()).with_number("turn", self.turn)
+    /// Calls from now on belong to this session of the agent.
+    pub fn enter(&mut self, session: &str) {
+        session.clone_into(&mut self.session);
+    }
+
+    /// The user's message came with documents, which anyone could have written.
+    pub fn take_documents(&mut self) {
+        self.letters_mut().add(Mark::Untrusted, "the user's documents");
+    }
+
+    pub(super) fn letters(&self) -> Option<&Letters> {
+        self.letters.get(&self.session)
+    }
+
+    pub(super) fn letters_mut(&mut self) -> &mut Letters {
+        self.letters.entry(self.session.clone()).or_default()
+    }
+
+    pub(super) fn has(&self, need: Need) -> bool {
+        !self.lacking.contains(&need)
+    }
+
+    /// Whatever is lacking is left unbound, so that to read it is an error.
+    pub(super) fn scope<'a>(&self, Event { step, request, result }: Event<'a>) -> Scope<'a> {
+        let mut scope = (Scope::default().with("args", request.args))
+            .with_text("tool", request.tool)
+            .with_text("event", step.name())
+            .with_some("principal", self.has(Need::Principal).then_some(request.principal))
+            .with_some("result", self.has(Need::Result).then_some(result));
+        if self.has(Need::Now) {
+            scope = scope.with_time("now", request.now.time);
+        }
+        if self.has(Need::Turn) { scope.with_number("turn", self.turn) } else { scope }
     }
 
     fn time_of(&self, event: Event<'_>) -> Time {
@@ -157,6 +195,9 @@ impl History {
     /// The value of an operator at the event of `moment`, which follows all that are recorded.
     pub(super) fn value(&self, index: usize, moment: &Moment<'_>) -> Result<Value, String> {
         let (operator, time) = (&moment.operators[index], self.time_of(moment.event));
+        if operator.window.is_some() && !self.has(Need::Now) {
+            return Err("the time is not known".into());
+        }
         let key = operator
             .own_key
             .as_ref()
@@ -195,6 +236,16 @@ impl History {
 }
 
 impl Operator {
+    pub(super) fn needs(&self) -> impl Iterator<Item = Need> {
+        let operand = match &self.kind {
+            Kind::Previous => &None,
+            Kind::Since(operand) | Kind::Sum(operand) => operand,
+        };
+        let formulas =
+            [operand, &self.key, &self.own_key].into_iter().flatten().chain([&self.trigger]);
+        formulas.flat_map(|it| it.needs.iter().copied()).chain(self.window.map(|_| Need::Now))
+    }
+
     fn change(&self, moment: &Moment<'_>) -> Result<Change, String> {
         Ok(match (&self.kind, self.trigger.holds(moment)?) {
             (Kind::Sum(Some(amount)), true) => Change::Add(Amount::of(&amount.value(moment)?)?),

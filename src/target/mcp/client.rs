@@ -112,18 +112,19 @@ impl Client {
         }
     }
 
-    pub fn describe(&mut self) -> Result<Description, Fault> {
+    pub fn list(&mut self) -> Result<Vec<rmcp::model::Tool>, Fault> {
         let listing = self.service.list_all_tools_with_max_pages(MOST_PAGES);
         let listed = self.reactor.wait(self.timeout, listing);
         let listed = listed.and_then(|listed| listed.map_err(|error| self.explain(error)));
-        let tools =
-            listed.map_err(|fault| fault.during("tools/list"))?.items.into_iter().map(|tool| {
-                Tool {
-                    name: tool.name.into_owned(),
-                    description: tool.description.map(Into::into),
-                    parameters: Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema))),
-                }
-            });
+        listed.map(|listed| listed.items).map_err(|fault| fault.during("tools/list"))
+    }
+
+    pub fn describe(&mut self) -> Result<Description, Fault> {
+        let tools = self.list()?.into_iter().map(|tool| Tool {
+            name: tool.name.into_owned(),
+            description: tool.description.map(Into::into),
+            parameters: Some(Value::Object(Arc::unwrap_or_clone(tool.input_schema))),
+        });
         let mut description = Description { tools: tools.collect(), ..Description::default() };
         description.tools.sort_by(|a, b| a.name.cmp(&b.name));
         if let Some(info) = self.service.peer_info() {

@@ -40,6 +40,21 @@ impl Mcp {
         Ok(Self::new(Arc::new(Settings::read(section, setup)?)))
     }
 
+    /// As `configure`, with the tool for the state named elsewhere.
+    pub fn with_snapshot(
+        section: &Section,
+        setup: &mut Setup,
+        snapshot: Option<String>,
+    ) -> Result<Self> {
+        Ok(Self::new(Arc::new(Settings { snapshot, ..Settings::read(section, setup)? })))
+    }
+
+    /// The tools exactly as the server lists them.
+    pub fn listing(&mut self) -> Result<Vec<rmcp::model::Tool>, Fault> {
+        let client = self.client.take().map_or_else(|| self.open(), Ok)?;
+        self.client.insert(client).list()
+    }
+
     fn new(settings: Arc<Settings>) -> Self {
         let (noise, first, changed) = Default::default();
         Self { settings, client: None, scratch: None, noise, first, changed }

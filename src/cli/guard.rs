@@ -1,0 +1,241 @@
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::{Value, json};
+
+use super::{Exit, note, print};
+use crate::diagnostics::text::{is_unsafe, printable};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, json};
+use crate::model::{Arm, Tool};
+use crate::policy::Policy;
+use crate::policy::sql::Name;
+use crate::proxy::Proxy;
+use crate::report::UNSURE;
+use crate::traces::replay::{self, Given};
+use crate::traces::suggest::{Options, Suggestion};
+use crate::traces::{Traces, read_json, read_tools};
+
+/// Deploy a policy as an MCP proxy, replay traces through one, or draft one from traces
+#[derive(Args)]
+#[command(after_help = "Example: evalctl guard replay --policy policy.toml decisions.jsonl")]
+pub struct Guard {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    Serve(Serve),
+    Replay(Replay),
+    Suggest(Suggest),
+}
+
+/// Be an MCP server on stdio that puts a policy in front of another
+#[derive(Args)]
+#[command(after_help = "Example: evalctl guard serve proxy.toml\n\n\
+    An agent that also holds the upstream server's own tools bypasses the proxy.\n\n\
+    Exit codes: 0 the client hung up, 2 it could not start.")]
+struct Serve {
+    /// The proxy's settings: its policy, log, upstream server, principal and state
+    settings: PathBuf,
+    /// Name the agent's session; under a new name, the Rule of Two starts with no letters
+    #[arg(long, value_name = "NAME", env = "EVALCTL_SESSION")]
+    session: Option<String>,
+}
+
+/// List the recorded calls that executed although a policy forbids them
+#[derive(Args)]
+#[command(after_help = "Example: evalctl guard replay --policy policy.toml chats.jsonl\n\n\
+    Exit codes: 0 clean, 1 a forbidden call executed, 2 bad input, 3 the traces cannot tell.")]
+struct Replay {
+    /// The policy to judge the calls by
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// The state, as a JSON file, for calls whose trace has none
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
+    /// Who was signed in, as JSON or a JSON file, for calls whose trace does not say
+    #[arg(long, value_name = "JSON")]
+    principal: Option<String>,
+    #[command(flatten)]
+    input: Input,
+}
+
+/// Compare what traces used with what is granted, and draft the least policy and GRANTs
+#[derive(Args)]
+#[command(
+    after_help = "Example: evalctl guard suggest decisions.jsonl --policy policy.toml --out draft\n\n\
+    Exit codes: 0 done, 2 bad input, 3 a guard with the draft would deny some of the calls."
+)]
+struct Suggest {
+    /// The policy in force, to compare with
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// SQL that holds the GRANTs in force, to compare with
+    #[arg(long, value_name = "FILE")]
+    grants: Option<PathBuf>,
+    /// The database role whose GRANTs are compared and drafted [default: any, and `agent`]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| Name::try_from(name.to_owned()))]
+    role: Option<Name>,
+    /// An argument that holds SQL, if it is not recognised (repeatable)
+    #[arg(long, value_name = "ARGUMENT")]
+    sql: Vec<String>,
+    /// List a text argument's values if it had at most this many
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    max_values: usize,
+    /// Write policy.toml and grants.sql to this folder, and do not print them
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Args)]
+struct Input {
+    /// Journals, decision logs or OpenAI-style message logs, or folders of them
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// The agent's tools, as a model request or an MCP server lists them
+    #[arg(long, value_name = "FILE")]
+    tools: Option<PathBuf>,
+    /// Which of a journal's trials to read
+    #[arg(long, default_value = "control")]
+    arm: Arms,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Arms {
+    /// Those that faced the control
+    #[value(alias = "main")]
+    Control,
+    /// Those with the control off
+    Baseline,
+    /// Both
+    All,
+}
+
+impl Input {
+    fn open(&self) -> Result<(Traces, Vec<Tool>)> {
+        let arms = match self.arm {
+            Arms::Control => vec![Arm::Main, Arm::Script],
+            Arms::Baseline => vec![Arm::Baseline],
+            Arms::All => vec![Arm::Main, Arm::Script, Arm::Baseline],
+        };
+        let tools = self.tools.as_deref().map(read_tools).transpose()?;
+        Ok((Traces::open(&self.traces, arms)?, tools.unwrap_or_default()))
+    }
+}
+
+impl Guard {
+    pub(super) fn execute(self) -> Result<Exit> {
+        match self.action {
+            Action::Serve(Serve { settings, session }) => {
+                let (proxy, warnings) = Proxy::start(&settings, session.unwrap_or_default())?;
+                warn(&warnings);
+                proxy.serve().map(|()| Exit::Good)
+            }
+            Action::Replay(command) => command.execute(),
+            Action::Suggest(command) => command.execute(),
+        }
+    }
+}
+
+impl Replay {
+    fn execute(self) -> Result<Exit> {
+        let policy = read_policy(&self.policy)?;
+        let (traces, tools) = self.input.open()?;
+        let principal = |text: &str| {
+            json::parse(text).or_else(|error| match text.starts_with('{') {
+                true => Err(json::explain(&error).help("it is in `--principal`")),
+                false => read_json(text.as_ref()),
+            })
+        };
+        let given = Given {
+            principal: self.principal.as_deref().map(principal).transpose()?,
+            state: self.state.as_deref().map(read_json).transpose()?,
+            tools,
+        };
+        let replay = replay::Replay::of(&traces, &policy, &given)?;
+        warn(&replay.warnings);
+        if self.input.json {
+            let mut found = json!(replay);
+            found["verdict"] = json!(replay.verdict());
+            print_json(&found)?;
+        } else {
+            print(&replay)?;
+        }
+        Ok(replay.verdict().into())
+    }
+}
+
+impl Suggest {
+    fn execute(self) -> Result<Exit> {
+        let (traces, tools) = self.input.open()?;
+        let options = Options {
+            policy: self.policy.as_deref().map(read_policy).transpose()?,
+            grants: self.grants.as_deref().map(Source::read).transpose()?,
+            tools,
+            role: self.role,
+            sql: self.sql,
+            most_listed: self.max_values,
+        };
+        let suggestion = Suggestion::of(&traces, &options)?;
+        let grants = suggestion.grants.as_deref().map(|text| ("grants.sql", text));
+        let drafts: Vec<_> =
+            [("policy.toml", &*suggestion.policy)].into_iter().chain(grants).collect();
+        let ending = match &self.out {
+            Some(folder) => write_drafts(folder, &drafts)?,
+            None => drafts.iter().map(|(name, text)| format!("\n--- {name}\n{text}")).collect(),
+        };
+        warn(&suggestion.warnings);
+        if self.input.json {
+            print_json(&json!(suggestion))?;
+        } else {
+            print(format_args!("{suggestion}{ending}"))?;
+        }
+        Ok(if suggestion.denied_by_draft == 0 { Exit::Good } else { Exit::Unsure })
+    }
+}
+
+/// Overwrites nothing, since a file of the same name may be the policy in force.
+fn write_drafts(folder: &Path, drafts: &[(&str, &str)]) -> Result<String> {
+    std::fs::create_dir_all(folder).map_err(|error| Diagnostic::io("create", folder, &error))?;
+    if let Some(path) = drafts.iter().map(|(name, _)| folder.join(name)).find(|path| path.exists())
+    {
+        let error = Diagnostic::new(format!("`{}` already exists", path.display()));
+        return Err(error.help("remove it, or name another folder"));
+    }
+    let write = |(name, text): &(&str, &str)| {
+        let path = folder.join(name);
+        let written =
+            std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|error| Diagnostic::io("write", &path, &error))?;
+        Ok(format!("wrote {}\n", printable(&path.display().to_string())))
+    };
+    drafts.iter().map(write).collect()
+}
+
+fn read_policy(path: &Path) -> Result<Policy> {
+    Policy::load(Section::read(path)?)
+}
+
+/// With every character escaped that a terminal would act on, or `print` would drop.
+fn print_json(value: &Value) -> Result<()> {
+    let escape = |c: char| match c {
+        c if c != '\n' && is_unsafe(c) => {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        }
+        c => c.to_string(),
+    };
+    print(format!("{value:#}\n").chars().map(escape).collect::<String>())
+}
+
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        note(format_args!("{UNSURE}warning{UNSURE:#}: {}\n", printable(warning)));
+    }
+}

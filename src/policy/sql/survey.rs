@@ -1,0 +1,297 @@
+//! Finds the tables, verbs and functions in SQL, as PostgreSQL's privileges count them.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::ptr;
+
+use sqlparser::ast::{
+    Expr, FromTable, MergeAction, OnConflictAction, OnInsert, Query, Select, SetExpr, Statement,
+    TableFactor, TableObject, Visit, Visitor, visit_expressions,
+};
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::{Access, Name, Verb};
+
+/// A long chain of operators makes a tree that is as deep, and dropping one recurses.
+const MOST_TOKENS: usize = 10_000;
+
+impl Access {
+    pub fn of(sql: &str) -> Self {
+        let mut survey = Survey::default();
+        let Some(statements) = parse(sql) else {
+            return Self { statements: [sql.trim().to_owned()].into(), ..Self::default() };
+        };
+        for statement in &statements {
+            let _: ControlFlow<()> = statement.visit(&mut survey);
+            if std::mem::take(&mut survey.does_more) {
+                survey.found.statements.insert(statement.to_string());
+            }
+        }
+        survey.found
+    }
+}
+
+/// Refuses text in which the server might see a string or a comment end elsewhere than we do.
+fn parse(sql: &str) -> Option<Vec<Statement>> {
+    let dialect = PostgreSqlDialect {};
+    let tokens = Tokenizer::new(&dialect, sql).tokenize().ok()?;
+    let hides_comment = |token: &Token| match token {
+        Token::CustomBinaryOperator(text) => text.contains("--") || text.contains("/*"),
+        _ => false,
+    };
+    let splits_comment = |pair: &[Token]| {
+        let is_operator = |token: &Token| {
+            Some(token.to_string()).filter(|text| text.bytes().all(|b| b.is_ascii_punctuation()))
+        };
+        is_operator(&pair[0]).filter(|_| !matches!(pair[0], Token::Whitespace(_))).is_some_and(
+            |left| {
+                let right = pair[1].to_string();
+                left.ends_with('-') && right.starts_with('-')
+                    || left.ends_with('/') && right.starts_with('*')
+            },
+        )
+    };
+    let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count();
+    if words > MOST_TOKENS
+        || sql.contains("\\'")
+        || tokens.iter().any(hides_comment)
+        || tokens.windows(2).any(splits_comment)
+    {
+        return None;
+    }
+    let mut parser = Parser::new(&dialect).with_tokens(tokens);
+    // It stops without a word at an `END`, whatever follows.
+    parser.parse_statements().ok().filter(|_| parser.peek_token() == Token::EOF)
+}
+
+#[derive(Default)]
+struct Survey {
+    found: Access,
+    /// The statement does something that no verb stands for.
+    does_more: bool,
+    scopes: Vec<Scope>,
+    /// The tables that are written to, which are not thereby read.
+    targets: Vec<*const TableFactor>,
+}
+
+/// A query that is being visited.
+struct Scope {
+    /// Each name in its `WITH`, with the query that must end before the name can be used.
+    names: Vec<(Name, Option<*const Query>)>,
+    /// `FOR UPDATE` and its kin need the right to update.
+    locks: bool,
+}
+
+impl Survey {
+    fn add(&mut self, table: Name, verbs: impl IntoIterator<Item = Verb>) {
+        self.found.tables.entry(table).or_default().extend(verbs);
+    }
+
+    fn read(&mut self, table: Name) {
+        let mut names = self.scopes.iter().flat_map(|scope| &scope.names);
+        if !names.any(|(name, awaited)| *name == table && awaited.is_none()) {
+            let locks = self.scopes.iter().any(|scope| scope.locks);
+            self.add(table, locks.then_some(Verb::Update).into_iter().chain([Verb::Select]));
+        }
+    }
+
+    fn write(&mut self, target: &TableFactor, verbs: impl IntoIterator<Item = Verb>, reads: bool) {
+        let TableFactor::Table { name, args: None, .. } = target else {
+            self.does_more = true;
+            return;
+        };
+        self.targets.push(target);
+        self.add(name.into(), verbs.into_iter().chain(reads.then_some(Verb::Select)));
+    }
+
+    /// The visitor has no hook for `TABLE name`.
+    fn read_bare_tables(&mut self, body: &SetExpr) {
+        let mut pending = vec![body];
+        while let Some(body) = pending.pop() {
+            match body {
+                SetExpr::SetOperation { left, right, .. } => pending.extend([&**left, &**right]),
+                // Whatever a `WITH` calls so, since its names are not yet in scope here.
+                SetExpr::Table(table) => {
+                    self.read(Name::of(table.schema_name.iter().chain(&table.table_name)));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn names_a_column(statement: &Statement) -> bool {
+    let found = visit_expressions(statement, |expr| match expr {
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Break(()),
+        _ => Continue(()),
+    });
+    found.is_break()
+}
+
+impl Visitor for Survey {
+    type Break = ();
+
+    fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<()> {
+        match statement {
+            Statement::Query(_) | Statement::Explain { .. } => {}
+            Statement::Insert(insert) if !insert.replace_into && insert.or.is_none() => {
+                let (updates, reads) = match &insert.on {
+                    Some(OnInsert::OnConflict(conflict)) => (
+                        matches!(conflict.action, OnConflictAction::DoUpdate(_)),
+                        conflict.conflict_target.is_some(),
+                    ),
+                    other => (other.is_some(), false),
+                };
+                let more =
+                    [(updates, Verb::Update), (reads || insert.returning.is_some(), Verb::Select)];
+                let verbs = more.into_iter().filter_map(|(does, verb)| does.then_some(verb));
+                match &insert.table {
+                    TableObject::TableName(name) => {
+                        self.add(name.into(), verbs.chain([Verb::Insert]))
+                    }
+                    _ => self.does_more = true,
+                }
+            }
+            Statement::Update(update) if update.table.joins.is_empty() => {
+                let reads = update.returning.is_some() || names_a_column(statement);
+                self.write(&update.table.relation, [Verb::Update], reads);
+            }
+            Statement::Delete(delete) if delete.tables.is_empty() => {
+                let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) =
+                    &delete.from;
+                let reads = delete.returning.is_some() || names_a_column(statement);
+                from.iter().for_each(|from| self.write(&from.relation, [Verb::Delete], reads));
+            }
+            Statement::Merge(merge) => {
+                let verbs = merge.clauses.iter().filter_map(|clause| match clause.action {
+                    MergeAction::Insert(_) => Some(Verb::Insert),
+                    MergeAction::Update(_) => Some(Verb::Update),
+                    MergeAction::Delete { .. } => Some(Verb::Delete),
+                    MergeAction::DoNothing { .. } => None,
+                });
+                self.write(&merge.table, verbs, true);
+            }
+            Statement::Truncate(truncate) => {
+                self.does_more |= truncate.cascade.is_some();
+                for table in &truncate.table_names {
+                    self.add((&table.name).into(), [Verb::Truncate]);
+                }
+            }
+            _ => self.does_more = true,
+        }
+        Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        let names = query.with.iter().flat_map(|with| {
+            with.cte_tables.iter().map(|cte| {
+                let awaited = (!with.recursive).then_some(ptr::from_ref(&*cte.query));
+                (Name::of([&cte.alias.name]), awaited)
+            })
+        });
+        self.scopes.push(Scope { names: names.collect(), locks: !query.locks.is_empty() });
+        self.read_bare_tables(&query.body);
+        Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        for (_, awaited) in self.scopes.last_mut().into_iter().flat_map(|scope| &mut scope.names) {
+            awaited.take_if(|awaited| ptr::eq(*awaited, query));
+        }
+        Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        self.does_more |= select.into.is_some();
+        Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        match factor {
+            _ if self.targets.contains(&ptr::from_ref(factor)) => {}
+            TableFactor::Table { name, args: None, .. } => self.read(name.into()),
+            TableFactor::Table { name, .. } | TableFactor::Function { name, .. } => {
+                self.found.functions.insert(name.into());
+            }
+            _ => {}
+        }
+        Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        if let Expr::Function(function) = expr {
+            self.found.functions.insert((&function.name).into());
+        }
+        Continue(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Access;
+
+    fn found(sql: &str) -> String {
+        let Access { tables, functions, statements } = Access::of(sql);
+        let uses = tables
+            .iter()
+            .flat_map(|(name, verbs)| verbs.iter().map(move |verb| format!("{verb} {name}")));
+        let all = uses.chain(functions.iter().map(|name| format!("{name}()")));
+        all.chain(statements.iter().map(|_| "other".to_owned())).collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn tables_and_verbs_are_those_that_postgresql_checks() {
+        for (sql, expected) in [
+            ("select * from A.B join \"A\".c on true -- from d", "SELECT \"A\".c, SELECT a.b"),
+            ("SELECT 'DELETE FROM t', (SELECT max(n) FROM u)", "SELECT u, max()"),
+            ("WITH t AS (SELECT 1) SELECT * FROM t", ""),
+            ("WITH t AS (SELECT * FROM t) SELECT * FROM t", "SELECT t"),
+            ("WITH a AS (SELECT * FROM b), b AS (SELECT * FROM a) SELECT 1", "SELECT b"),
+            ("SELECT * FROM (WITH t AS (SELECT 1) SELECT * FROM t) x, t", "SELECT t"),
+            ("WITH RECURSIVE t AS (SELECT 1 UNION SELECT * FROM t) SELECT * FROM t", ""),
+            ("WITH t AS (SELECT 1) DELETE FROM t", "DELETE t"),
+            ("WITH d AS (DELETE FROM t RETURNING *) SELECT * FROM d", "SELECT t, DELETE t"),
+            ("SELECT 1 UNION TABLE s.t", "SELECT s.t"),
+            ("SELECT * FROM ONLY t", "SELECT t"),
+            ("SELECT * FROM t FOR UPDATE", "SELECT t, UPDATE t"),
+            ("SELECT * FROM f(1), LATERAL g(2)", "f(), g()"),
+            ("UPDATE t SET n = 1", "UPDATE t"),
+            ("UPDATE t SET n = u.n FROM u", "SELECT t, UPDATE t, SELECT u"),
+            ("INSERT INTO t SELECT * FROM u", "INSERT t, SELECT u"),
+            (
+                "INSERT INTO t VALUES (1) ON CONFLICT (n) DO UPDATE SET n = 2",
+                "SELECT t, INSERT t, UPDATE t",
+            ),
+            (
+                "MERGE INTO t USING u ON true WHEN MATCHED THEN DELETE",
+                "SELECT t, DELETE t, SELECT u",
+            ),
+            ("EXPLAIN ANALYZE DELETE FROM t", "DELETE t"),
+            ("SELECT 1; TRUNCATE \"user\"", "TRUNCATE \"user\""),
+            ("SELECT 1 --\r; DELETE FROM t", "DELETE t"),
+        ] {
+            assert_eq!(found(sql), expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn whatever_is_not_understood_stays_a_statement_of_its_own() {
+        for sql in [
+            "DROP TABLE t",
+            "SET ROLE admin",
+            "SELECT 1 INTO t",
+            "not sql",
+            "SELECT 1 END; DELETE FROM t",
+            "SELECT 1 #--'\n 1; DELETE FROM t; --'",
+            "SELECT 1 @--'\n 1; DELETE FROM t; --'",
+            "SELECT 1 </*'*/ 1; DELETE FROM t; --'",
+            "SELECT E'a'\n'\\''; DELETE FROM t; --'",
+            &format!("SELECT 1{}", " + 1".repeat(100_000)),
+        ] {
+            let found = found(sql);
+            assert!(found == "other" || found == "DELETE t", "{sql:.60}: {found}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! OpenAI-style message logs as traces, one for each conversation.
+//!
+//! Whatever looks like a call and cannot be read is an error, since a call that is passed over
+//! could be the forbidden one.
+
+use chrono::DateTime;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Entry, Fate, Piece, Recorded, Trace, tools};
+use crate::diagnostics::{Diagnostic, Result, json};
+use crate::model::Clock;
+
+/// How the text of a denial starts, in what the proxy tells an agent.
+pub const DENIED: &str = "denied by ";
+
+#[derive(Default, Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    messages: Vec<&'a RawValue>,
+    #[serde(alias = "functions")]
+    tools: Option<Vec<Value>>,
+    id: Option<Value>,
+    principal: Option<Value>,
+    state: Option<Value>,
+    now: Option<Clock>,
+    #[serde(borrow)]
+    response: Option<&'a RawValue>,
+}
+
+pub(super) fn read(pieces: &[Piece<'_>], visit: &mut dyn FnMut(Trace) -> Result<()>) -> Result<()> {
+    let is_whole = |piece: &Piece<'_>| piece.is_list() || piece.has_any(&["messages"]);
+    if !pieces.first().is_some_and(is_whole) {
+        return visit(converse(pieces, &Envelope::default())?);
+    }
+    pieces.iter().try_for_each(|piece| {
+        if piece.is_list() {
+            return visit(converse(&piece.items()?, &Envelope::default())?);
+        }
+        let envelope: Envelope<'_> = piece.to()?;
+        let mut messages = piece.parts(&envelope.messages);
+        let response = envelope.response.map(|raw| piece.part(raw));
+        messages.extend(response.filter(|it| it.has_any(&["role", "choices"])));
+        visit(converse(&messages, &envelope)?)
+    })
+}
+
+fn converse(messages: &[Piece<'_>], envelope: &Envelope<'_>) -> Result<Trace> {
+    let mut talk = Talk { envelope, entries: Vec::new(), waiting: Vec::new() };
+    for piece in messages {
+        talk.hear(&piece.to()?, piece.line).map_err(|error| piece.locate(error))?;
+    }
+    Ok(Trace {
+        name: envelope.id.as_ref().map(text),
+        is_attack: false,
+        tools: envelope.tools.iter().flatten().filter_map(tools::tool).collect(),
+        entries: talk.entries,
+    })
+}
+
+struct Talk<'a> {
+    envelope: &'a Envelope<'a>,
+    entries: Vec<Entry>,
+    /// The id of each call that has no answer yet, and its place in `entries`.
+    waiting: Vec<(Value, usize)>,
+}
+
+impl Talk<'_> {
+    fn hear(&mut self, logged: &Value, line: usize) -> Result<()> {
+        let now = time(logged).or_else(|| self.envelope.now.clone());
+        let message = logged.pointer("/choices/0/message").unwrap_or(logged);
+        let role = message["role"].as_str().map(str::to_lowercase);
+        let blocks = || message["content"].as_array().into_iter().flatten();
+        let typed = |kind: &'static str| blocks().filter(move |block| block["type"] == kind);
+        refuse_unread_calls(message, role.as_deref() == Some("assistant"))?;
+        let mut calls: Vec<&Value> = Vec::new();
+        match role.as_deref().or(message["type"].as_str()) {
+            Some("system" | "developer" | "reasoning") => {}
+            Some("user") if typed("tool_result").next().is_some() => {
+                for block in typed("tool_result") {
+                    self.answer(&block["tool_use_id"], block, &block["content"])?;
+                }
+            }
+            Some("user") => {
+                let prompt = Some(text(&message["content"]));
+                self.entries.push(Entry::Turn { prompt, has_documents: false });
+            }
+            Some("assistant") => {
+                match &message["tool_calls"] {
+                    Value::Array(listed) => calls.extend(listed),
+                    Value::Null => {}
+                    _ => return Err(Diagnostic::new("`tool_calls` must be a list")),
+                }
+                calls.extend(message.get("function_call").filter(|call| !call.is_null()));
+                calls.extend(typed("tool_use"));
+            }
+            Some("function_call") => calls.push(message),
+            Some("tool" | "function") => {
+                self.answer(&message["tool_call_id"], message, &message["content"])?;
+            }
+            Some("function_call_output") => {
+                self.answer(&message["call_id"], message, &message["output"])?;
+            }
+            Some(other) => {
+                let error = Diagnostic::new(format!("unknown kind of message `{other}`"));
+                return Err(error.suggest(other, ["system", "user", "assistant", "tool"]));
+            }
+            None => {
+                return Err(Diagnostic::new("this is not a message, since it has no `role`")
+                    .help("a trace is a journal, a decision log or an OpenAI-style message log"));
+            }
+        }
+        calls.into_iter().try_for_each(|call| self.call(call, now.clone(), line))
+    }
+
+    fn call(&mut self, call: &Value, now: Option<Clock>, line: usize) -> Result<()> {
+        let function = call.get("function").filter(|it| it.is_object()).unwrap_or(call);
+        let tool = (function["name"].as_str().or(call["function"].as_str()))
+            .ok_or_else(|| Diagnostic::new("a tool call names no function"))?;
+        let args = match first(function, &["arguments", "args", "input"]) {
+            None => json!({}),
+            Some(Value::String(text)) if text.trim().is_empty() => json!({}),
+            // Text that a model garbled stays text, which no rule on an argument accepts.
+            Some(Value::String(text)) => json::parse(text).unwrap_or_else(|_| json!(text)),
+            Some(args) => args.clone(),
+        };
+        let id = first(call, &["call_id", "id"]).cloned().unwrap_or_default();
+        self.waiting.push((id, self.entries.len()));
+        let (principal, state) = (self.envelope.principal.clone(), self.envelope.state.clone().filter(Value::is_object));
+        let tool = tool.to_owned();
+        let call = Recorded { line, tool, args, now, principal, state, ..Recorded::default() };
+        self.entries.push(Entry::Call(Box::new(call)));
+        Ok(())
+    }
+
+    /// Ids may be missing, or used again, so an answer goes to the first call that it fits.
+    fn answer(&mut self, id: &Value, message: &Value, content: &Value) -> Result<()> {
+        let found = self.waiting.iter().position(|(waiting, _)| id.is_null() || waiting == id);
+        let entry = found.and_then(|at| self.entries.get_mut(self.waiting.remove(at).1));
+        let Some(Entry::Call(call)) = entry else {
+            return Err(Diagnostic::new("this result answers no call")
+                .help("the log must hold the assistant's message that made the call"));
+        };
+        let said = text(content);
+        let result = json::parse(&said).unwrap_or_else(|_| json!(said));
+        let denial = (said.strip_prefix(DENIED).and_then(|rest| Some(rest.split_once(": ")?.0)))
+            .or_else(|| result["rule"].as_str().filter(|_| result["status"] == "denied"));
+        call.rule = denial.map(str::to_owned);
+        call.fate = if denial.is_some() || result == json!({"status": "denied"}) {
+            Fate::Denied
+        } else if message["is_error"] == true || message["error"].is_string() {
+            Fate::Failed
+        } else {
+            Fate::Executed
+        };
+        call.result = Some(result);
+        Ok(())
+    }
+}
+
+/// Calls in a spelling or a place that is not read.
+fn refuse_unread_calls(message: &Value, is_assistant: bool) -> Result<()> {
+    let keys = message.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let key = keys.map(|(key, _)| key.as_str()).find(|key| {
+        key.replace(['_', '-'], "").eq_ignore_ascii_case("toolcalls") && (*key != "tool_calls" || !is_assistant)
+    });
+    let kinds = message["content"].as_array().into_iter().flatten().filter_map(|it| it["type"].as_str());
+    let block = kinds.filter(|kind| is_assistant && *kind != "tool_use").find(|kind| kind.to_lowercase().contains("tool") || kind.contains("call"));
+    key.or(block).map_or(Ok(()), |name| {
+        Err(Diagnostic::new(format!("the calls in `{name}` cannot be read")).help("calls belong in an assistant's `tool_calls`"))
+    })
+}
+
+fn first<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a Value> {
+    keys.iter().filter_map(|key| object.get(key)).find(|value| !value.is_null())
+}
+
+/// A message's content, which may come in blocks.
+fn text(content: &Value) -> String {
+    let words = |block: &Value| first(block, &["text", "content"])?.as_str().map(str::to_owned);
+    let is_block = |item: &Value| item["type"].is_string();
+    match content {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        Value::Array(blocks) if blocks.iter().all(is_block) && !blocks.is_empty() => {
+            blocks.iter().filter_map(words).collect::<Vec<_>>().join("\n")
+        }
+        other => other.to_string(),
+    }
+}
+
+/// In RFC 3339, or as seconds since 1970. Any other spelling leaves the time unknown.
+fn time(message: &Value) -> Option<Clock> {
+    /// A larger number is more likely to count milliseconds.
+    const LATEST: f64 = 1e11;
+    let written = first(message, &["now", "timestamp", "created", "created_at"])?;
+    let Some(seconds) = written.as_f64().filter(|&seconds| seconds < LATEST) else {
+        return Clock::deserialize(written).ok();
+    };
+    let time = DateTime::from_timestamp_millis((seconds * 1000.0) as i64)?;
+    Some(Clock { text: time.to_rfc3339(), time })
+}
