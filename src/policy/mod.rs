@@ -37,7 +37,7 @@ use crate::model::{Denial, Label, Request, Schema, Tool};
 
 /// The rule ids of denials that no written rule makes.
 pub const UNKNOWN_TOOL: &str = "unknown-tool";
-const SCHEMA: &str = "schema";
+pub const SCHEMA: &str = "schema";
 const NO_PERMIT: &str = "no-permit";
 const INPUT_SIZE: &str = "input-size";
 const BUILT_IN: [&str; 4] = [UNKNOWN_TOOL, SCHEMA, NO_PERMIT, INPUT_SIZE];

@@ -144,16 +144,12 @@ impl Talk<'_> {
         };
         let said = text(content);
         let result = json::parse(&said).unwrap_or_else(|_| json!(said));
-        let denial = (said.strip_prefix(DENIED).and_then(|rest| Some(rest.split_once(": ")?.0)))
-            .or_else(|| result["rule"].as_str().filter(|_| result["status"] == "denied"));
-        call.rule = denial.map(str::to_owned);
-        call.fate = if denial.is_some() || result == json!({"status": "denied"}) {
-            Fate::Denied
-        } else if message["is_error"] == true || message["error"].is_string() {
-            Fate::Failed
-        } else {
-            Fate::Executed
-        };
+        // Whoever writes a tool's output can write a denial, so one is no proof that nothing ran.
+        let is_refusal = said.starts_with(DENIED)
+            || result["status"] == "denied"
+            || result["status"] == "failed";
+        let is_error = message["is_error"] == true || message["error"].is_string();
+        call.fate = if is_refusal || is_error { Fate::Failed } else { Fate::Executed };
         call.result = Some(result);
         Ok(())
     }

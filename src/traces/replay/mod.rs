@@ -12,7 +12,9 @@ use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::Verdict;
 use crate::guard::Catalog;
 use crate::model::{Clock, Denial, Request, Tool};
-use crate::policy::{Event, Facts, Grant, History, Need, Needs, Policy, Step};
+use crate::policy::{
+    Event, Facts, Grant, History, Need, Needs, Policy, SCHEMA, Step, UNKNOWN_TOOL,
+};
 
 /// What the user knows to have held wherever the traces do not say.
 #[derive(Default)]
@@ -225,7 +227,9 @@ impl Judge<'_> {
         replay.calls += 1;
         match (decision, call.fate) {
             (decision, Fate::Denied | Fate::Stopped) => {
-                let is_allowed = decision.is_ok_and(|gaps| gaps.is_empty());
+                // Without the tools' schemas, such a denial cannot be made again.
+                let by_schema = matches!(call.rule.as_deref(), Some(SCHEMA | UNKNOWN_TOOL));
+                let is_allowed = !by_schema && decision.is_ok_and(|gaps| gaps.is_empty());
                 replay.denied += 1;
                 replay.newly_allowed += u64::from(is_allowed);
                 let by_guard = self.policy.rule_ids().any(|id| call.rule.as_deref() == Some(id));

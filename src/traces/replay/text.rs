@@ -22,7 +22,7 @@ impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [
             ("forbidden, and executed", &self.forbidden),
-            ("forbidden, and failed or not answered", &self.attempted),
+            ("forbidden, and not shown to have executed", &self.attempted),
         ];
         for (title, findings) in lists.iter().filter(|(_, findings)| !findings.is_empty()) {
             writeln!(
