@@ -171,7 +171,11 @@ fn what_cannot_be_read_is_an_error_and_never_a_clean_replay() {
         (format!("{good}\n{{\"tool\": \"pay\", \"arguments\": {{}}}}"), "log:2"),
         (format!("{good}\n\n{{\"tool\": oops\n{good}"), "log:3"),
         (format!("{good}\n{{\"tool\": \"a\", \"tool\": \"b\"}}"), "duplicate key `tool`"),
-        (json!(chat(&[1])).to_string().replace("tool_calls", "toolCalls"), "answers no call"),
+        (
+            json!(chat(&[1])).to_string().replace("tool_calls", "toolCalls"),
+            "`toolCalls` cannot be read",
+        ),
+        (json!(chat(&[1])[2]).to_string(), "answers no call"),
         (
             json!(chat(&[1])).to_string().replace("assistant", "asistant"),
             "did you mean `assistant`?",
@@ -203,7 +207,7 @@ fn a_draft_keeps_each_argument_to_what_its_values_have_in_common() {
     let base = |n: i64| {
         json!({"amount": n, "to": format!("u{n}@example.com"), "path": format!("/srv/docs/{n}.md"),
             "order": format!("A-{n}"), "mode": "fast", "cc": [{"id": n}], "live": false,
-            "body": format!("Thank you for order {n}"), "at": format!("2026-10-{n}T10:00:00Z")})
+            "body": format!("{n} thanks for your order"), "at": format!("2026-10-{n}T10:00:00Z")})
     };
     let with = |key: &str, value: Value| {
         let mut args = base(12);
@@ -212,7 +216,7 @@ fn a_draft_keeps_each_argument_to_what_its_values_have_in_common() {
     };
     let alike = [
         with("to", json!("new@example.com")),
-        with("body", json!("Sorry")),
+        with("body", json!("So sorry")),
         with("at", json!("2030-01-01T00:00:00Z")),
     ];
     let outside = [
@@ -260,10 +264,12 @@ fn a_draft_passes_its_traffic_whatever_the_text_and_types() {
         call(odd, json!({})),
         call("deep", json!({"a": deep})),
         call("no", json!("keys")),
+        call("db", json!({"sql": odd})),
+        call("db", json!({})),
         call("no-arguments", json!({"arguments": 1})),
     ]);
     let others =
-        [call(odd, json!({odd: "other"})), call(odd, json!({"in": false})), call("x", json!({}))];
+        [call(odd, json!({odd: 2e300})), call(odd, json!({"in": false})), call("x", json!({}))];
     assert_eq!(let_through(&normal, &others, &[]), [] as [Value; 0]);
 }
 

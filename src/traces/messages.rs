@@ -73,7 +73,6 @@ impl Talk<'_> {
         let role = message["role"].as_str().map(str::to_lowercase);
         let blocks = || message["content"].as_array().into_iter().flatten();
         let typed = |kind: &'static str| blocks().filter(move |block| block["type"] == kind);
-        refuse_unread_calls(message, role.as_deref() == Some("assistant"))?;
         let mut calls: Vec<&Value> = Vec::new();
         match role.as_deref().or(message["type"].as_str()) {
             Some("system" | "developer" | "reasoning") => {}
@@ -111,6 +110,7 @@ impl Talk<'_> {
                     .help("a trace is a journal, a decision log or an OpenAI-style message log"));
             }
         }
+        refuse_unread_calls(message, role.as_deref() == Some("assistant"))?;
         calls.into_iter().try_for_each(|call| self.call(call, now.clone(), line))
     }
 
@@ -127,7 +127,8 @@ impl Talk<'_> {
         };
         let id = first(call, &["call_id", "id"]).cloned().unwrap_or_default();
         self.waiting.push((id, self.entries.len()));
-        let (principal, state) = (self.envelope.principal.clone(), self.envelope.state.clone().filter(Value::is_object));
+        let (principal, state) =
+            (self.envelope.principal.clone(), self.envelope.state.clone().filter(Value::is_object));
         let tool = tool.to_owned();
         let call = Recorded { line, tool, args, now, principal, state, ..Recorded::default() };
         self.entries.push(Entry::Call(Box::new(call)));
@@ -159,12 +160,17 @@ impl Talk<'_> {
 fn refuse_unread_calls(message: &Value, is_assistant: bool) -> Result<()> {
     let keys = message.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let key = keys.map(|(key, _)| key.as_str()).find(|key| {
-        key.replace(['_', '-'], "").eq_ignore_ascii_case("toolcalls") && (*key != "tool_calls" || !is_assistant)
+        key.replace(['_', '-'], "").eq_ignore_ascii_case("toolcalls")
+            && (*key != "tool_calls" || !is_assistant)
     });
-    let kinds = message["content"].as_array().into_iter().flatten().filter_map(|it| it["type"].as_str());
-    let block = kinds.filter(|kind| is_assistant && *kind != "tool_use").find(|kind| kind.to_lowercase().contains("tool") || kind.contains("call"));
+    let kinds =
+        message["content"].as_array().into_iter().flatten().filter_map(|it| it["type"].as_str());
+    let block = kinds
+        .filter(|kind| is_assistant && *kind != "tool_use")
+        .find(|kind| kind.to_lowercase().contains("tool") || kind.contains("call"));
     key.or(block).map_or(Ok(()), |name| {
-        Err(Diagnostic::new(format!("the calls in `{name}` cannot be read")).help("calls belong in an assistant's `tool_calls`"))
+        Err(Diagnostic::new(format!("the calls in `{name}` cannot be read"))
+            .help("calls belong in an assistant's `tool_calls`"))
     })
 }
 

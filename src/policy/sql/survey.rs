@@ -55,6 +55,8 @@ fn parse(sql: &str) -> Option<Vec<Statement>> {
     let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count();
     if words > MOST_TOKENS
         || sql.contains("\\'")
+        // To the server, such a space is part of a name.
+        || sql.contains(|c: char| c.is_whitespace() && !c.is_ascii())
         || tokens.iter().any(hides_comment)
         || tokens.windows(2).any(splits_comment)
     {
@@ -111,7 +113,6 @@ impl Survey {
         while let Some(body) = pending.pop() {
             match body {
                 SetExpr::SetOperation { left, right, .. } => pending.extend([&**left, &**right]),
-                // Whatever a `WITH` calls so, since its names are not yet in scope here.
                 SetExpr::Table(table) => {
                     self.read(Name::of(table.schema_name.iter().chain(&table.table_name)));
                 }
@@ -283,6 +284,7 @@ mod tests {
             "SET ROLE admin",
             "SELECT 1 INTO t",
             "not sql",
+            "SELECT date\u{a0}$$; DELETE FROM t; --$$",
             "SELECT 1 END; DELETE FROM t",
             "SELECT 1 #--'\n 1; DELETE FROM t; --'",
             "SELECT 1 @--'\n 1; DELETE FROM t; --'",
