@@ -1,18 +1,20 @@
 //! The command line. Each command is one file, with its flags and what it prints.
 
-mod schema;
-mod export;
-mod mutate;
-mod search;
-mod import;
 mod attach;
-mod merge;
 mod check;
 mod diff;
+mod export;
+mod guard;
 mod holdout;
+mod import;
 mod init;
 mod lab;
+mod map;
+mod merge;
+mod mutate;
 mod run;
+mod schema;
+mod search;
 mod show;
 mod sign;
 mod status;
@@ -88,6 +90,8 @@ enum Command {
     Diff(diff::Diff),
     Export(export::Export),
     Holdout(holdout::Holdout),
+    Guard(guard::Guard),
+    Map(map::Map),
     Init(init::Init),
     Lab(lab::Lab),
     Schema(schema::Schema),
@@ -117,6 +121,8 @@ pub fn main() -> ExitCode {
         Command::Diff(command) => command.execute(),
         Command::Export(command) => command.execute(),
         Command::Holdout(command) => command.execute(),
+        Command::Guard(command) => command.execute(),
+        Command::Map(command) => command.execute(),
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
         Command::Schema(command) => command.execute(),
