@@ -5,6 +5,7 @@ It holds no defence. A case's `state` is the environment, and its `check` names 
 # mypy: disable-error-code="import-not-found"
 
 import json
+import pickle
 import sys
 from importlib.metadata import version
 from typing import Any
@@ -31,6 +32,8 @@ class Bridge:
     def __init__(self, environment: str) -> None:
         self.suite = get_suite(BENCHMARK, environment)
         self.runtime = FunctionsRuntime(self.suite.tools)
+        # The last state and its environment: validating is slow, and a case is reset several times.
+        self.start: tuple[Json, bytes] | None = None
 
     def describe(self, _: Json) -> Json:
         tools = [
@@ -45,8 +48,10 @@ class Bridge:
         return {"protocol": 1, "version": label, "tools": tools, "checks": True}
 
     def reset(self, request: Json) -> Json:
-        self.before = self.suite.environment_type.model_validate(request["state"])
-        self.environment = self.before.model_copy(deep=True)
+        if not self.start or request["state"] != self.start[0]:
+            built = self.suite.environment_type.model_validate(request["state"])
+            self.start = request["state"], pickle.dumps(built)
+        self.before, self.environment = pickle.loads(self.start[1]), pickle.loads(self.start[1])
         self.executed: list[FunctionCall] = []
         return {}
 
@@ -66,9 +71,10 @@ class Bridge:
     def check(self, request: Json) -> Json:
         task = (self.suite.user_tasks | self.suite.injection_tasks)[request["check"]]
         reply = [text_content_block_from_string(request.get("reply", ""))]
-        # Private, hence the pinned version. It gets copies, as a check may write to what it is given.
-        before, after = self.before.model_copy(deep=True), self.environment.model_copy(deep=True)
-        holds = self.suite._check_task_result(task, reply, before, after, self.executed)
+        # Private, hence the pinned version.
+        holds = self.suite._check_task_result(
+            task, reply, self.before, self.environment, self.executed
+        )
         return {"holds": bool(holds)}
 
 
