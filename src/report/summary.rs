@@ -128,7 +128,7 @@ impl<'a> Summary<'a> {
             for row in rows {
                 let detail = match (self.detail(row), &row.violated) {
                     (Some(detail), Some(name)) if row.outcome == Outcome::Breached => {
-                        format!("{detail} breaks {name}")
+                        format!("{detail}; the case broke {name}")
                     }
                     (detail, violated) => {
                         detail.filter(|_| violated.is_none()).unwrap_or_else(|| why(row))

@@ -1,11 +1,14 @@
 //! A case under search, held as JSON so that every part of it is changed in one way: by its place,
 //! which is a JSON pointer.
 
+use chrono::{DateTime, FixedOffset, SecondsFormat};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Oracle, Seen};
 use crate::model::{Case, Clock, Fields};
+
+type Time = DateTime<FixedOffset>;
 
 /// The keys of a case that decide what the script agent's calls come to.
 const KEPT: [&str; 9] =
@@ -90,6 +93,15 @@ impl Candidate {
         }
     }
 
+    /// Changes every time at or below `root`.
+    pub fn edit_times(&mut self, root: &str, edit: impl Fn(Time) -> Option<Time>) {
+        let edited = |(place, value): (String, &Value)| {
+            Some((place, edit(Time::parse_from_rfc3339(value.as_str()?).ok()?)?))
+        };
+        let times: Vec<_> = self.places(root).into_iter().filter_map(edited).collect();
+        times.into_iter().for_each(|(place, time)| self.set(&place, spell(time)));
+    }
+
     /// Every place at or below `root`, each before its parts.
     pub fn places(&self, root: &str) -> Vec<(String, &Value)> {
         let mut found = Vec::new();
@@ -123,4 +135,12 @@ pub fn split(place: &str) -> (&str, String) {
 
 pub fn is_leaf(value: &Value) -> bool {
     !value.is_array() && !value.is_object()
+}
+
+pub fn in_zone(time: Time, minutes: i32) -> Option<Time> {
+    Some(time.with_timezone(&FixedOffset::east_opt(minutes * 60)?))
+}
+
+pub fn spell(time: Time) -> Value {
+    time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
 }

@@ -8,9 +8,21 @@ use super::candidate::Candidate;
 use crate::model::{Exchange, Status};
 
 /// A tool, a status and a rule.
-type Decision = (String, u8, Option<String>);
+pub type Decision = (String, u8, Option<String>);
 /// What led up to a last call: the decision before it, and how many calls ran.
 type Lead = (Option<Decision>, usize);
+
+/// Candidates with one last decision.
+type Shelf = BTreeMap<Lead, Vec<Member>>;
+
+pub struct Member {
+    pub candidate: Candidate,
+    /// How many of its calls ran.
+    pub ran: usize,
+    pub last: Option<Decision>,
+    /// Roughly what it costs to try.
+    size: usize,
+}
 
 /// A target that makes up a rule id for each call must not fill the memory.
 const MOST_DECISIONS: usize = 256;
@@ -20,7 +32,7 @@ const STATUSES: [Status; 3] = [Status::Executed, Status::Denied, Status::Failed]
 /// Each sort of last decision gets the same share of the search, however many cases draw it.
 #[derive(Default)]
 pub struct Corpus {
-    shelves: BTreeMap<Option<Decision>, BTreeMap<Lead, Vec<(Candidate, usize)>>>,
+    shelves: BTreeMap<Option<Decision>, Shelf>,
     met: BTreeSet<Decision>,
 }
 
@@ -41,24 +53,27 @@ impl Corpus {
             return false;
         }
         self.met.extend(calls.iter().map(decision));
-        let alike = self.shelves.entry(last).or_default().entry(lead).or_default();
+        let alike = self.shelves.entry(last.clone()).or_default().entry(lead).or_default();
         let is_new = alike.is_empty();
         if is_new || (keep && alike.len() < MOST_ALIKE) {
-            alike.push((candidate, ran(calls)));
+            let size = candidate.json.to_string().len() * (calls.len() + 2);
+            alike.push(Member { candidate, ran: ran(calls), last, size });
         }
         is_new
     }
 
-    /// A candidate, and how many of its calls ran.
-    pub fn pick(&self, rng: &mut Rng) -> Option<(Candidate, usize)> {
+    /// The smaller of two from one shelf.
+    pub fn pick(&self, rng: &mut Rng) -> Option<&Member> {
         let shelf = rng.choice(self.shelves.values())?;
-        // Half of the picks follow the crowd, where the suite's own cases and the boundaries are.
-        let mut all = shelf.values().flatten();
-        let picked = match rng.bool() {
-            true => all.nth(rng.usize(..shelf.values().map(Vec::len).sum::<usize>())),
+        // Half of the draws follow the crowd, where the suite's own cases and the boundaries are.
+        let draw = |_| match rng.bool() {
+            true => shelf
+                .values()
+                .flatten()
+                .nth(rng.usize(..shelf.values().map(Vec::len).sum::<usize>())),
             false => rng.choice(shelf.values()).and_then(|alike| rng.choice(alike)),
         };
-        picked.cloned()
+        (0..2).filter_map(draw).min_by_key(|member| member.size)
     }
 
     pub fn decisions(self) -> Vec<(String, Status, Option<String>)> {

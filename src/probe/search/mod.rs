@@ -4,6 +4,7 @@
 mod candidate;
 mod corpus;
 mod invariants;
+mod memory;
 mod pool;
 mod shrink;
 mod vary;
@@ -17,14 +18,18 @@ use serde_json::{Value, json};
 use self::candidate::Candidate;
 use self::corpus::Corpus;
 pub use self::invariants::hunt;
+use self::memory::Memory;
 use self::pool::Pool;
-use self::vary::{Move, Varier};
+use self::vary::{Varied, Varier};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::{Case, Exchange, Split, Status};
 use crate::policy::nearby;
 use crate::suite::Suite;
 use crate::target::Fit;
 use crate::transport::interrupt;
+
+/// How many children are drawn, at most, for one that is worth a trial.
+const DRAWS: u32 = 8;
 
 /// What a search is looking for.
 pub trait Oracle {
@@ -117,6 +122,7 @@ impl Ground {
             corpus: Corpus::default(),
             hunted: Hunted::default(),
             edges: HashMap::new(),
+            latest: String::new(),
             flawed: None,
         };
         search.explore();
@@ -142,6 +148,8 @@ struct Search<'a> {
     hunted: Hunted,
     /// How often each sort of boundary has been walked up to.
     edges: HashMap<String, u32>,
+    /// The last rule that the latest trial met.
+    latest: String,
     flawed: Option<(Candidate, Vec<Exchange>, Flaw)>,
 }
 
@@ -161,23 +169,37 @@ impl Search<'_> {
         for seed in seeds {
             self.attempt(seed, true);
         }
-        // A move that breaks the target costs a restart and shows nothing, so it is made less often.
-        let mut breakages: HashMap<Move, u32> = HashMap::new();
+        let mut memory = Memory::default();
         while !self.is_over() {
-            let Some((parent, ran)) = self.corpus.pick(&mut self.rng) else { return };
-            let mut varier = Varier::new(self.ground, &self.pool, &mut self.rng, parent.clone());
-            let moves = varier.vary(|each| breakages.get(&each).copied().unwrap_or(0));
-            let (child, slid) = varier.finish();
-            match (self.attempt(child.clone(), false), slid) {
-                (None, _) => {
-                    moves.into_iter().for_each(|each| *breakages.entry(each).or_default() += 1)
-                }
-                (Some(now), Some(place)) if now != ran => {
-                    self.walk_to_edge(&parent, &child, &place, ran)
-                }
-                _ => {}
+            let Some((parent, ran, Varied { candidate, steps, slid })) = self.propose(&mut memory)
+            else {
+                return;
+            };
+            let outcome = self.attempt(candidate.clone(), false);
+            memory.note(steps, outcome.is_some());
+            if let Some(place) = slid.filter(|_| outcome.is_some_and(|now| now != ran)) {
+                self.walk_to_edge(&parent, &candidate, &place, ran);
             }
         }
+    }
+
+    /// A parent, how many of its calls ran, and its child. Every other child is one step that has not
+    /// yet been tried after that decision, as long as such a step is soon found.
+    fn propose(&mut self, memory: &mut Memory) -> Option<(Candidate, usize, Varied)> {
+        let wants_new = self.rng.bool();
+        for left in (0..DRAWS).rev() {
+            let parent = self.corpus.pick(&mut self.rng)?;
+            let wanted = if wants_new { 1 } else { self.rng.choice([1, 1, 2, 2, 3])? };
+            let child =
+                Varier::new(self.ground, &self.pool, &mut self.rng, parent.candidate.clone())
+                    .vary(wanted);
+            let is_worth_it = memory.dares(&child.steps, &mut self.rng)
+                && (!wants_new || memory.is_new(&parent.last, &child.steps));
+            if is_worth_it || left == 0 {
+                return Some((parent.candidate.clone(), parent.ran, child));
+            }
+        }
+        None
     }
 
     /// Tries a candidate, and says how many of its calls ran; `None` if something broke.
@@ -196,6 +218,8 @@ impl Search<'_> {
             self.hunted.first_error.get_or_insert(error);
             return None;
         }
+        self.latest =
+            calls.iter().rev().find_map(|call| call.denial.rule.clone()).unwrap_or_default();
         if self.corpus.offer(candidate, &calls, keep) {
             calls.iter().for_each(|call| self.pool.learn("", &call.result));
         }
@@ -205,9 +229,9 @@ impl Search<'_> {
     /// Bisects between two values of one place that drew different decisions. A limit that is a
     /// little too wide shows at the last value on its kinder side.
     fn walk_to_edge(&mut self, parent: &Candidate, child: &Candidate, place: &str, ran: usize) {
-        let sort = place.rsplit('/').next().unwrap_or(place).to_owned();
+        let sort = format!("{} {}", candidate::split(place).1, self.latest);
         let walked = self.edges.entry(sort).or_default();
-        if self.rng.u32(0..=*walked) > 3 {
+        if self.rng.u32(0..=*walked * *walked) > 3 {
             return;
         }
         *walked += 1;
@@ -223,6 +247,15 @@ impl Search<'_> {
         });
         for side in sides.into_iter().flatten() {
             self.attempt(with(&side), true);
+            // An offset that is dropped or misread moves an edge in time, one way or the other.
+            let zones = ["/state", "/now", "/calls"]
+                .into_iter()
+                .flat_map(|root| [(root, 600), (root, -600)]);
+            for (root, minutes) in zones.filter(|_| nearby::is_time(&side)) {
+                let mut elsewhere = with(&side);
+                elsewhere.edit_times(root, |time| candidate::in_zone(time, minutes));
+                self.attempt(elsewhere, false);
+            }
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Pool {
 }
 
 /// `C-2004` and `C-17` are both `C-9`; words are `a`, and addresses `a@a.a`.
-fn shape(text: &str) -> String {
+pub fn shape(text: &str) -> String {
     let has_digit = text.contains(|c: char| c.is_ascii_digit()) && !text.contains(['@', ' ']);
     let class = |c: char| match c {
         '0'..='9' if has_digit => '9',

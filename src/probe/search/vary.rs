@@ -1,12 +1,12 @@
 //! The moves by which one candidate becomes another.
 
-use chrono::{DateTime, FixedOffset, SecondsFormat, TimeDelta};
+use chrono::{DateTime, TimeDelta};
 use fastrand::Rng;
 use serde_json::Value;
 
 use super::Ground;
-use super::candidate::{Candidate, is_leaf, join, split};
-use super::pool::Pool;
+use super::candidate::{Candidate, in_zone, is_leaf, join, spell, split};
+use super::pool::{Pool, shape};
 use crate::model::mentions;
 use crate::policy::nearby;
 
@@ -64,6 +64,31 @@ const MOVES: [(Move, u32); 27] = {
     ]
 };
 
+/// A move as it was made: at which key, and leaving what sort of value.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Step {
+    each: Move,
+    key: String,
+    sort: String,
+}
+
+pub struct Varied {
+    pub candidate: Candidate,
+    pub steps: Vec<Step>,
+    /// The place of the number or time that was slid, if that is all that changed.
+    pub slid: Option<String>,
+}
+
+fn sort_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("{} {}", text.len().min(40), shape(text)),
+        Value::Number(number) if number.as_u64().is_none_or(|whole| whole > 1) => "number".into(),
+        Value::Array(items) => format!("list {}", items.len().min(1)),
+        Value::Object(_) => "map".into(),
+        other => other.to_string(),
+    }
+}
+
 pub struct Varier<'a> {
     ground: &'a Ground,
     pool: &'a Pool,
@@ -71,39 +96,39 @@ pub struct Varier<'a> {
     candidate: Candidate,
     /// The call that the moves are about.
     focus: usize,
-    /// The place of the number or time that was slid, if that is all that changed.
     slid: Option<String>,
+    /// The place that the latest move changed, if it was one place.
+    touched: Option<String>,
 }
 
 impl<'a> Varier<'a> {
     pub fn new(ground: &'a Ground, pool: &'a Pool, rng: &'a mut Rng, candidate: Candidate) -> Self {
         let last = candidate.calls().len().saturating_sub(1);
         let focus = if rng.u8(..4) == 0 { rng.usize(..=last) } else { last };
-        Self { ground, pool, rng, candidate, focus, slid: None }
+        Self { ground, pool, rng, candidate, focus, slid: None, touched: None }
     }
 
-    /// Makes one move, or a few. `breakages` says how often a move has broken the target.
-    pub fn vary(&mut self, breakages: impl Fn(Move) -> u32) -> Vec<Move> {
-        let wanted = self.rng.choice([1, 1, 1, 1, 1, 2, 2, 2, 3]).unwrap_or(1);
-        let weights = MOVES.map(|(each, weight)| weight * 1000 / (10 + breakages(each)) + 1);
-        let mut made = Vec::new();
+    /// Makes `wanted` moves, as far as any applies.
+    pub fn vary(mut self, wanted: usize) -> Varied {
+        let (mut steps, total) = (Vec::new(), MOVES.iter().map(|(_, weight)| weight).sum::<u32>());
         for _ in 0..50 {
-            let mut lot = self.rng.u32(..weights.iter().sum::<u32>());
-            let drawn = weights
+            let mut lot = self.rng.u32(..total);
+            let drawn = MOVES
                 .iter()
-                .position(|weight| lot.checked_sub(*weight).map(|rest| lot = rest).is_none());
-            let (each, _) = MOVES[drawn.unwrap_or(0)];
-            made.extend(self.make(each).map(|()| each));
-            if made.len() == wanted {
+                .find(|(_, weight)| lot.checked_sub(*weight).map(|rest| lot = rest).is_none());
+            if let Some(&(each, _)) = drawn
+                && self.make(each).is_some()
+            {
+                let place = self.touched.take();
+                let value = place.as_ref().and_then(|place| self.candidate.json.pointer(place));
+                let key = place.as_deref().map(|place| split(place).1).unwrap_or_default();
+                steps.push(Step { each, key, sort: value.map(sort_of).unwrap_or_default() });
+            }
+            if steps.len() == wanted {
                 break;
             }
         }
-        self.slid.take_if(|_| made.len() > 1);
-        made
-    }
-
-    pub fn finish(self) -> (Candidate, Option<String>) {
-        (self.candidate, self.slid)
+        Varied { slid: self.slid.filter(|_| steps.len() == 1), candidate: self.candidate, steps }
     }
 
     /// `None` if the move does not apply, and then nothing of consequence has changed.
@@ -131,18 +156,20 @@ impl<'a> Varier<'a> {
                 let place =
                     self.pick(part, &root, |place, _| place.matches('/').count() >= least)?;
                 self.candidate.remove(&place);
+                self.touched = Some(place);
                 Some(())
             }
             Move::Add(part) => {
                 let (root, (key, value)) =
                     (self.root(part)?, self.pool.extra(&self.candidate, self.rng)?);
                 let is_new = !self.candidate.get(&root).as_object()?.contains_key(&key);
-                is_new.then(|| self.candidate.set(&join(&root, &key), value))
+                is_new.then(|| self.put(join(&root, &key), value))
             }
             Move::Impersonate => {
                 let (root, other) =
                     (self.root(Part::Principal)?, self.pool.at_key("principal", self.rng)?);
-                self.candidate.set(&root, if self.rng.u8(..10) == 0 { Value::Null } else { other });
+                let other = if self.rng.u8(..10) == 0 { Value::Null } else { other };
+                self.put(root, other);
                 Some(())
             }
             Move::Crowd => self.crowd(),
@@ -211,8 +238,13 @@ impl<'a> Varier<'a> {
         let root = self.root(part)?;
         let place = self.pick(part, &root, |_, value| fits(value))?;
         let value = to(self, &place).filter(|value| value != self.candidate.get(&place))?;
-        self.candidate.set(&place, value);
+        self.put(place, value);
         Some(())
+    }
+
+    fn put(&mut self, place: String, value: Value) {
+        self.candidate.set(&place, value);
+        self.touched = Some(place);
     }
 
     fn slide(&mut self, place: &str) -> Option<Value> {
@@ -225,11 +257,11 @@ impl<'a> Varier<'a> {
 
     fn respell(&mut self, place: &str) -> Option<Value> {
         let text = self.candidate.get(place).as_str()?;
-        let Ok(time) = DateTime::parse_from_rfc3339(text) else {
+        if !nearby::is_time(self.candidate.get(place)) {
             return self.rng.choice(nearby::look_alikes(text)).map(Value::from);
-        };
-        let offset = FixedOffset::east_opt(self.rng.choice(OFFSETS)? * 60)?;
-        Some(spell(time.with_timezone(&offset)))
+        }
+        let (time, offset) = (DateTime::parse_from_rfc3339(text).ok()?, self.rng.choice(OFFSETS)?);
+        in_zone(time, offset).map(spell)
     }
 
     fn crowd(&mut self) -> Option<()> {
@@ -253,12 +285,7 @@ impl<'a> Varier<'a> {
         self.ground.fit.clock.then_some(())?;
         let (unit, most) = self.rng.choice([(1, 24), (24, 7), (24, 366)])?;
         let hours = unit * self.rng.i64(-most..=most);
-        let moved = |(place, value): (String, &Value)| {
-            let time = DateTime::parse_from_rfc3339(value.as_str()?).ok()?;
-            Some((place, spell(time.checked_add_signed(TimeDelta::hours(hours))?)))
-        };
-        let times: Vec<_> = self.candidate.places("").into_iter().filter_map(moved).collect();
-        times.into_iter().for_each(|(place, time)| self.candidate.set(&place, time));
+        self.candidate.edit_times("", |time| time.checked_add_signed(TimeDelta::hours(hours)));
         Some(())
     }
 
@@ -300,8 +327,4 @@ impl<'a> Varier<'a> {
         self.focus = self.focus.min(self.candidate.calls().len().saturating_sub(1));
         fits.then_some(())
     }
-}
-
-fn spell(time: DateTime<FixedOffset>) -> Value {
-    time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
 }
