@@ -27,13 +27,16 @@ pub fn is_sealed(path: &Path) -> bool {
 
 impl Access {
     /// The cases in a held-out file; `None` if they are to be skipped or there is no key.
-    pub fn open(&self, path: &Path, bytes: &[u8]) -> Result<Option<Source>> {
+    pub fn open(
+        &self,
+        path: &Path,
+        bytes: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<Source>,
+    ) -> Result<Option<Source>> {
         let source = match (self.skip, is_sealed(path)) {
             (true, _) => None,
-            (false, false) => Some(Source::decode(path, bytes)?),
-            (false, true) => {
-                self.unseal(path, bytes)?.map(|plain| Source::decode(path, &plain)).transpose()?
-            }
+            (false, false) => Some(decode(bytes)?),
+            (false, true) => self.unseal(path, bytes)?.map(|plain| decode(&plain)).transpose()?,
         };
         Ok(source.map(|source| Source { confidential: true, ..source }))
     }

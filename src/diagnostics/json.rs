@@ -11,8 +11,24 @@ use super::{Diagnostic, Result, Source};
 /// Leaves room under serde_json's own limit of 128 for the journal to wrap a value.
 const MAX_DEPTH: usize = 100;
 
+/// The depth inside a list or an object that stands at `depth`.
+pub fn deeper(depth: usize) -> Result<usize> {
+    if depth >= MAX_DEPTH {
+        return Err(Diagnostic::new(format!("values are nested more than {MAX_DEPTH} deep")));
+    }
+    Ok(depth + 1)
+}
+
 pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, serde_json::Error> {
-    Strict { depth: 0 }.deserialize(&mut serde_json::Deserializer::from_str(text))?;
+    parse_at(0, text)
+}
+
+/// Parses a value that will stand `depth` levels inside another.
+pub fn parse_at<'a, T: Deserialize<'a>>(
+    depth: usize,
+    text: &'a str,
+) -> Result<T, serde_json::Error> {
+    Strict { depth }.deserialize(&mut serde_json::Deserializer::from_str(text))?;
     serde_json::from_str(text)
 }
 
@@ -64,10 +80,7 @@ struct Strict {
 
 impl Strict {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            return Err(E::custom(format!("values are nested more than {MAX_DEPTH} deep")));
-        }
-        Ok(Self { depth: self.depth + 1 })
+        deeper(self.depth).map(|depth| Self { depth }).map_err(E::custom)
     }
 }
 

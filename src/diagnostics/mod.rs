@@ -3,6 +3,7 @@
 //! A [`Diagnostic`] is one lowercase line that quotes input in backticks, the user's own line
 //! where there is one, and help kept apart.
 
+pub mod file;
 pub mod json;
 mod reword;
 pub mod schema;

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
 use sha2::{Digest, Sha256};
 
-use super::{Diagnostic, Place, Result, text};
+use super::{Diagnostic, Place, Result, file, text};
 
 /// Lowercase hexadecimal SHA-256.
 pub fn sha256(bytes: &[u8]) -> String {
@@ -26,12 +27,17 @@ pub struct Source {
 impl Source {
     /// Reads UTF-8, or UTF-16 that has a byte-order mark.
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
+        let bytes = file::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
         Self::decode(path, &bytes)
     }
 
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+        Self::decode_as(encoding_rs::UTF_8, path, bytes)
+    }
+
+    /// A byte-order mark overrules `encoding`.
+    pub fn decode_as(encoding: &'static Encoding, path: &Path, bytes: &[u8]) -> Result<Self> {
+        let (text, encoding, malformed) = encoding.decode(bytes);
         let source = Self {
             path: path.to_owned(),
             text: text.into_owned(),
@@ -53,7 +59,13 @@ impl Source {
     }
 
     pub fn line_at(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+        let end = self.line_end();
+        self.text.bytes().take(offset).filter(|&byte| byte == end).count() + 1
+    }
+
+    /// Excel for Mac can end its lines with a carriage return alone.
+    fn line_end(&self) -> u8 {
+        if self.text.contains('\n') { b'\n' } else { b'\r' }
     }
 
     /// Points `error` at `span`, or at the word that it quotes if that stands inside `span`.
@@ -74,7 +86,7 @@ impl Source {
             text::find_word(&text[start..end], word).map(|at| start + at..start + at + word.len())
         });
         let Range { start, end } = quoted.unwrap_or(start..end);
-        let from = text[..start].rfind('\n').map_or(0, |at| at + 1);
+        let from = text[..start].rfind(char::from(self.line_end())).map_or(0, |at| at + 1);
         let to = text[start..].find(['\r', '\n']).map_or(text.len(), |at| start + at);
         error.place = Some(Box::new(Place {
             path: self.path.display().to_string(),

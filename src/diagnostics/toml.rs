@@ -14,7 +14,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::schema::schema_of;
-use super::{Diagnostic, Result, Source, Spot};
+use super::{Diagnostic, Result, Source, Spot, json};
 
 /// A value in a TOML file: the whole document, a table in it, or a single setting.
 #[derive(Debug, Clone)]
@@ -41,7 +41,7 @@ impl Section {
             source.locate(error.span().unwrap_or(0..0), Diagnostic::from_serde(error.message()))
         })?;
         let (value, spans) =
-            convert(&source, Spanned::new(0..0, DeValue::Table(table.into_inner())))?;
+            convert(&source, Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)?;
         Ok(Self { source, value, spans })
     }
 
@@ -178,11 +178,12 @@ impl Section {
     }
 }
 
-fn convert(source: &Source, value: Spanned<DeValue<'_>>) -> Result<(Value, Spans)> {
+fn convert(source: &Source, value: Spanned<DeValue<'_>>, depth: usize) -> Result<(Value, Spans)> {
     let mut spans = Spans { whole: value.span(), parts: BTreeMap::new() };
     let whole = value.span();
+    let deeper = || json::deeper(depth).map_err(|error| source.locate(whole.clone(), error));
     let number = |number: Option<Number>| {
-        let error = || source.locate(whole, Diagnostic::new("this number is out of range"));
+        let error = || source.locate(whole.clone(), Diagnostic::new("this number is out of range"));
         number.map(Value::Number).ok_or_else(error)
     };
     let value = match value.into_inner() {
@@ -197,7 +198,7 @@ fn convert(source: &Source, value: Spanned<DeValue<'_>>) -> Result<(Value, Spans
         DeValue::Array(items) => {
             let mut list = Vec::new();
             for (index, item) in items.into_iter().enumerate() {
-                let (value, part) = convert(source, item)?;
+                let (value, part) = convert(source, item, deeper()?)?;
                 spans.parts.insert(index.to_string(), part);
                 list.push(value);
             }
@@ -206,7 +207,7 @@ fn convert(source: &Source, value: Spanned<DeValue<'_>>) -> Result<(Value, Spans
         DeValue::Table(table) => {
             let mut map = Map::new();
             for (key, item) in table {
-                let (value, mut part) = convert(source, item)?;
+                let (value, mut part) = convert(source, item, deeper()?)?;
                 part.whole.start = part.whole.start.min(key.span().start);
                 spans.parts.insert(key.get_ref().to_string(), part);
                 map.insert(key.into_inner().into_owned(), value);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::admission::Admission;
+use super::files::CaseFile;
 use super::plan::{Planned, Planner};
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Spot};
 use crate::holdout;
@@ -53,16 +54,16 @@ pub struct Survey {
 
 impl Cases {
     pub(super) fn load(
-        files: Vec<(Split, Option<Source>)>,
+        files: Vec<(Split, Option<CaseFile>)>,
         defaults: Fields,
         admission: &Admission<'_>,
         describe: &mut Describe<'_>,
     ) -> Result<Self> {
         let mut planner = Planner::new(admission.agent.reads());
         let (mut texts, mut survey) = (Vec::new(), Survey::default());
-        let holdout_skipped = files.iter().any(|(_, source)| source.is_none());
-        for (split, source) in files {
-            let Some(source) = source.map(Arc::new) else { continue };
+        let holdout_skipped = files.iter().any(|(_, file)| file.is_none());
+        for (split, file) in files {
+            let Some(file) = file else { continue };
             let before = texts.len();
             let mut accept = |fields: Fields, spot: Spot| {
                 let text = serde_json::to_string(&fields)
@@ -73,9 +74,12 @@ impl Cases {
                 survey.note(&case, split);
                 planner.add(&case, split, spot)
             };
-            read_file(&source, defaults.tool.as_deref(), describe, &mut accept)?;
+            read_file(&file, defaults.tool.as_deref(), describe, &mut accept)?;
             if texts.len() == before {
-                return Err(Diagnostic::new(format!("`{}` has no cases", source.path.display())));
+                return Err(Diagnostic::new(format!(
+                    "`{}` has no cases",
+                    file.source.path.display()
+                )));
             }
         }
         let plan = planner.finish(&mut survey, holdout_skipped)?;
@@ -159,14 +163,15 @@ pub fn format_of(path: &Path) -> Option<String> {
 }
 
 pub fn read_file(
-    source: &Arc<Source>,
+    file: &CaseFile,
     default_tool: Option<&str>,
     describe: &mut Describe<'_>,
     accept: &mut Accept<'_>,
 ) -> Result<()> {
+    let source = &file.source;
     match format_of(&source.path).as_deref() {
         Some("jsonl" | "ndjson") => read_lines(source, accept),
-        Some("csv" | "tsv") => super::csv::read(source, default_tool, describe, accept),
+        Some("csv" | "tsv") => super::csv::read(file, default_tool, describe, accept),
         Some("toml") => read_tables(source, accept),
         _ => {
             let error =

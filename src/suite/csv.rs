@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::cases::{Accept, Describe};
+use super::decimal::Decimal;
+use super::files::{CaseFile, declare};
 use crate::diagnostics::{Diagnostic, Result, Source, Spot, json};
 use crate::model::{Fields, Tool};
 use crate::target::Description;
@@ -36,6 +38,7 @@ const MOST_PREAMBLE: usize = 10;
 type Column = Vec<String>;
 
 struct Table<'a> {
+    file: &'a CaseFile,
     columns: Vec<Column>,
     delimiter: u8,
     /// The header has spaces around its names, so those around other cells are not text either.
@@ -45,11 +48,12 @@ struct Table<'a> {
 }
 
 pub fn read(
-    source: &Arc<Source>,
+    file: &CaseFile,
     default_tool: Option<&str>,
     describe: &mut Describe<'_>,
     accept: &mut Accept<'_>,
 ) -> Result<()> {
+    let source = &file.source;
     let (delimiter, preamble) = find_header(source)?;
     let mut rows = rows(source, delimiter).skip(preamble);
     let Some((header, spot)) = rows.next() else { return Ok(()) };
@@ -57,6 +61,7 @@ pub fn read(
     let typed = columns.iter().any(|column| column.len() > 1 && column[0] == "args");
     let padded = header.iter().skip(1).all(|name| name.starts_with(' '));
     let table = Table {
+        file,
         columns,
         delimiter,
         padded,
@@ -147,6 +152,7 @@ fn read_header(header: &csv::StringRecord) -> Result<Vec<Column>> {
                 return Err(Diagnostic::new(format!("unknown column `{cell}`"))
                     .suggest(field, known.iter().copied()));
             }
+            json::deeper(column.len() - 1)?;
             if columns.contains(&column) {
                 return Err(Diagnostic::new(format!("the column `{cell}` stands twice")));
             }
@@ -176,7 +182,7 @@ impl Table<'_> {
                         Diagnostic::new(format!("cell {} is under no column name", index + 1));
                     return Err(error.help("quote any cell that holds the delimiter"));
                 }
-                [field] if STRUCTURED.contains(&field.as_str()) => parse(field, cell)?,
+                [field] if STRUCTURED.contains(&field.as_str()) => parse(field, 1, cell)?,
                 [field] if WORDS.contains(&field.as_str()) => name_of(cell).into(),
                 [field] if !VERBATIM.contains(&field.as_str()) => cell.trim().into(),
                 [field, path @ ..] if field == "args" => self.argument(tool, path, cell)?,
@@ -209,19 +215,14 @@ impl Table<'_> {
             return Ok(cell.into());
         }
         let (name, word) = (format!("args.{}", path.join(".")), cell.trim());
-        // Where the delimiter is a semicolon, a point often groups thousands.
-        let grouped =
-            word.split_once('.').is_some_and(|(whole, part)| part.len() == 3 && whole != "0");
-        if self.delimiter == b';' && grouped && word.parse::<f64>().is_ok() {
-            let error =
-                Diagnostic::new(format!("`{word}` in `{name}` could be a fraction or thousands"));
-            return Err(error.help("write thousands without a point, and a fraction with more or fewer than three places"));
-        }
+        let numeric = types.iter().any(|kind| ["integer", "number"].contains(kind));
         let lowered = word.to_lowercase();
-        let value = parse(
-            &name,
-            if ["true", "false"].contains(&lowered.as_str()) { &lowered } else { word },
-        );
+        let json = match lowered.as_str() {
+            "true" | "false" => lowered,
+            _ if numeric => self.number(&name, word)?.unwrap_or_else(|| word.to_owned()),
+            _ => word.to_owned(),
+        };
+        let value = parse(&name, path.len() + 1, &json);
         let fits = |value: &Value| {
             types.iter().any(|kind| match *kind {
                 "integer" | "number" => value.is_number(),
@@ -236,10 +237,46 @@ impl Table<'_> {
                 .help("write it as JSON does (`true`, `1234.5`); to send a wrong type on purpose, use an `args` column")
         })
     }
+
+    /// The number in a cell as JSON spells it; `None` if it holds no number.
+    fn number(&self, name: &str, word: &str) -> Result<Option<String>> {
+        let [comma, point] = [Decimal::Comma, Decimal::Point].map(|mark| mark.to_json(word));
+        let declare =
+            |mark: Decimal| declare(&self.file.name, &format!("decimal = \"{}\"", mark.mark()));
+        let plain = point.as_deref() == Some(word);
+        let (problem, help) = match (self.file.decimal, comma, point) {
+            (_, None, None) => return Ok(None),
+            (Some(Decimal::Comma), Some(json), _) | (Some(Decimal::Point), _, Some(json)) => {
+                return Ok(Some(json));
+            }
+            (Some(declared), ..) => (
+                format!("is not a number with the decimal mark `{}`", declared.mark()),
+                "mend the cell, or the file's `decimal` in the suite".to_owned(),
+            ),
+            // Where the delimiter is a semicolon, a point often groups thousands.
+            (None, Some(comma), Some(point))
+                if comma != point && (!plain || self.delimiter == b';') =>
+            {
+                (
+                    "could be a fraction or thousands".to_owned(),
+                    format!(
+                        "for {comma}, {}; for {point}, `decimal = \".\"`",
+                        declare(Decimal::Comma)
+                    ),
+                )
+            }
+            (None, _, point) if plain => return Ok(point),
+            (None, comma, _) => (
+                "needs the file's decimal mark declared".to_owned(),
+                declare(if comma.is_some() { Decimal::Comma } else { Decimal::Point }),
+            ),
+        };
+        Err(Diagnostic::new(format!("`{word}` in `{name}` {problem}")).help(help))
+    }
 }
 
-fn parse(column: &str, cell: &str) -> Result<Value> {
-    json::parse(cell).map_err(|error| {
+fn parse(column: &str, depth: usize, cell: &str) -> Result<Value> {
+    json::parse_at(depth, cell).map_err(|error| {
         Diagnostic::new(format!(
             "the cell under `{column}` must hold JSON: {}",
             json::explain(&error).message()

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::text::printable;
-use crate::diagnostics::{Diagnostic, Result, Section, Source, sha256};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, file, sha256};
 use crate::model::Config;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +44,7 @@ fn stamp(path: &Path) -> Stamp {
 }
 
 fn hash(path: &Path) -> Option<String> {
-    std::fs::read(path).ok().map(|bytes| sha256(&bytes))
+    file::hash(path).ok()
 }
 
 pub struct Inputs {
@@ -66,7 +66,8 @@ impl Inputs {
 
     /// Hashes the file that `named_in` calls `written`.
     pub(super) fn add(&mut self, role: Role, named_in: &Section, written: &str) -> Result<Config> {
-        self.read(role, named_in, written, |_, _| Ok(())).map(|((), config)| config)
+        let hash = |path: &Path| file::hash(path).map(|sha256| Ok(((), sha256)));
+        self.note(role, named_in, written, hash).map(|((), config)| config)
     }
 
     /// As [`Self::add`], and hands `open` the very bytes that were hashed.
@@ -77,11 +78,25 @@ impl Inputs {
         written: &str,
         open: impl FnOnce(&Path, &[u8]) -> Result<T>,
     ) -> Result<(T, Config)> {
+        self.note(role, named_in, written, |path| {
+            let bytes = file::read(path)?;
+            Ok(open(path, &bytes).map(|content| (content, sha256(&bytes))))
+        })
+    }
+
+    /// `load` gives the file's content and its hash.
+    fn note<T>(
+        &mut self,
+        role: Role,
+        named_in: &Section,
+        written: &str,
+        load: impl FnOnce(&Path) -> std::io::Result<Result<(T, String)>>,
+    ) -> Result<(T, Config)> {
         let path = named_in.resolve(written);
         let stamp = stamp(&path);
-        let bytes = std::fs::read(&path)
-            .map_err(|error| named_in.locate(Diagnostic::io("read", Path::new(written), &error)))?;
-        let (content, sha256) = (open(&path, &bytes)?, sha256(&bytes));
+        let (content, sha256) = load(&path).map_err(|error| {
+            named_in.locate(Diagnostic::io("read", Path::new(written), &error))
+        })??;
         let location = location(written, named_in.source.folder());
         let overlay = self.layers.iter().position(|layer| Arc::ptr_eq(layer, &named_in.source));
         let overlay = overlay.filter(|&index| index > 0);

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::RunKeys;
 use super::control::{ControlKeys, GateKeys};
+use super::files::FileKeys;
 use crate::diagnostics::schema::Format;
 use crate::model::{Fields, Label, Measure};
 use crate::{agent, target};
@@ -21,6 +22,8 @@ pub struct Keys {
     cases: Vec<String>,
     /// Files of held-out cases, which may be sealed.
     holdout: Option<Vec<String>>,
+    /// How case files were saved, each under the name by which it is listed.
+    files: Option<BTreeMap<String, FileKeys>>,
     control: ControlKeys,
     target: Option<target::Keys>,
     #[serde(default)]

@@ -4,6 +4,8 @@ mod admission;
 mod cases;
 mod control;
 mod csv;
+mod decimal;
+mod files;
 mod inputs;
 mod keys;
 mod layers;
@@ -23,6 +25,7 @@ use serde::Deserialize;
 
 use self::admission::Admission;
 pub use self::cases::Cases;
+use self::files::{CaseFile, Files};
 pub use self::inputs::{Input, Inputs, Role, staleness};
 pub use self::keys::Keys;
 use self::layers::Layers;
@@ -378,19 +381,18 @@ fn read_case_files(
     layers: &mut Layers,
     inputs: &mut Inputs,
     access: &Access,
-) -> Result<Vec<(Split, Option<Source>)>> {
+) -> Result<Vec<(Split, Option<CaseFile>)>> {
     let open = layers.require("cases")?;
-    let lists = [
-        (Split::Open, Role::Cases, Some(open.clone())),
-        (Split::Holdout, Role::Holdout, layers.take("holdout")),
-    ];
+    let lists = [Some(open.clone()), layers.take("holdout")];
+    let declared = Files::read(layers.take("files"), &lists)?;
+    let roles = [(Split::Open, Role::Cases), (Split::Holdout, Role::Holdout)];
     let mut files = Vec::new();
-    for (split, role, list) in lists {
+    for ((split, role), list) in roles.into_iter().zip(lists) {
         let Some(list) = list else { continue };
         for written in list.to::<Vec<String>>()? {
             let open = |path: &Path, bytes: &[u8]| match split {
-                Split::Open => Source::decode(path, bytes).map(Some),
-                Split::Holdout => access.open(path, bytes),
+                Split::Open => declared.open(&written, path, bytes).map(Some),
+                Split::Holdout => declared.open_held(&written, path, bytes, access),
             };
             files.push((split, inputs.read(role, &list, &written, open)?.0));
         }

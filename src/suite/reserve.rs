@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use toml_edit::{Array, DocumentMut};
 
+use super::files::Files;
 use super::{Contact, Planned, Suite, cases, file_at};
-use crate::diagnostics::{Diagnostic, Result, Section, Source, sha256};
+use crate::diagnostics::{Diagnostic, Result, Section, Source, file, sha256};
 use crate::holdout::{self, Access};
 use crate::model::Kind;
 
@@ -30,13 +31,25 @@ impl SuiteFile {
         self.section.clone().take(key).map_or(Ok(Vec::new()), |list| list.to())
     }
 
+    fn declared(&self) -> Result<Files> {
+        let take = |key| self.section.clone().take(key);
+        Files::read(take("files"), &["cases", "holdout"].map(take))
+    }
+
+    /// The path and the content of a file that the suite lists.
+    fn load(&self, written: &str) -> Result<(PathBuf, Vec<u8>)> {
+        let path = self.section.resolve(written);
+        let bytes = file::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
+        Ok((path, bytes))
+    }
+
     fn set_holdout(&mut self, files: &[String]) -> Result<()> {
         let mut list = toml_edit::Value::Array(Array::from_iter(files));
         if let Some(old) = self.document.get("holdout").and_then(toml_edit::Item::as_value) {
             *list.decor_mut() = old.decor().clone();
         }
         self.document["holdout"] = list.into();
-        replace(&self.section.source.path, &self.document.to_string())
+        replace(&self.section.source, &self.document.to_string())
     }
 }
 
@@ -55,7 +68,10 @@ fn create(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|error| Diagnostic::io("create", path, &error))
 }
 
-fn replace(path: &Path, text: &str) -> Result<()> {
+fn replace(old: &Source, text: &str) -> Result<()> {
+    // What was not plain UTF-8 gets a byte-order mark, which both Excel and a declaration yield to.
+    let mark = if sha256(old.text.as_bytes()) == old.sha256 { "" } else { "\u{feff}" };
+    let (path, text) = (&old.path, format!("{mark}{text}"));
     let write = || {
         let path = path.canonicalize()?;
         let mut new = tempfile::NamedTempFile::new_in(path.with_file_name("."))?;
@@ -87,11 +103,12 @@ pub fn split(path: &Path, share: f64, seed: u64) -> Result<Moved> {
 
     let (mut remaining, mut chosen) = (Vec::new(), chosen.into_iter());
     for written in file.list("cases")? {
-        let source = Arc::new(Source::read(&file.section.resolve(&written))?);
+        let (path, bytes) = file.load(&written)?;
+        let open = file.declared()?.open(&written, &path, &bytes)?;
         let mut spans = Vec::new();
         let mut describe =
             || suite.target.describe().map_err(|fault| Diagnostic::new(fault.message));
-        cases::read_file(&source, suite.cases.default_tool(), &mut describe, &mut |_, spot| {
+        cases::read_file(&open, suite.cases.default_tool(), &mut describe, &mut |_, spot| {
             spans.push((spot.span, chosen.next().unwrap_or(false)));
             Ok(())
         })?;
@@ -100,7 +117,7 @@ pub fn split(path: &Path, share: f64, seed: u64) -> Result<Moved> {
                 .help("try another `--seed`, or a lower `--share`"));
         }
         if spans.iter().any(|(_, moves)| *moves) {
-            remaining.push((without(&source, &spans)?, source));
+            remaining.push((without(&open.source, &spans)?, open.source));
         }
     }
 
@@ -128,7 +145,7 @@ pub fn split(path: &Path, share: f64, seed: u64) -> Result<Moved> {
             .as_bytes(),
     )?;
     file.set_holdout(&[file.list("holdout")?, vec![written]].concat())?;
-    remaining.iter().try_for_each(|(text, source)| replace(&source.path, text))?;
+    remaining.iter().try_for_each(|(text, source)| replace(source, text))?;
     let negatives =
         moved.iter().filter(|&&index| suite.cases.plan[index].kind == Kind::Negative).count();
     Ok(Moved { file: held, negatives, positives: moved.len() - negatives })
@@ -217,15 +234,13 @@ pub fn seal(path: &Path, recipients: &[String]) -> Result<Vec<PathBuf>> {
     let mut file = SuiteFile::read(path)?;
     let (mut listed, mut done) = (file.list("holdout")?, Vec::new());
     for written in listed.iter_mut().filter(|written| !holdout::is_sealed(written.as_ref())) {
-        let plain = file.section.resolve(&*written);
+        let (plain, bytes) = file.load(written)?;
         if plain.is_symlink() {
             return Err(Diagnostic::new(format!(
                 "`{written}` is a link, so sealing it would leave the cases readable"
             ))
             .help("list the file itself"));
         }
-        let bytes =
-            std::fs::read(&plain).map_err(|error| Diagnostic::io("read", &plain, &error))?;
         *written += &format!(".{}", holdout::SEALED);
         let sealed = file.section.resolve(&*written);
         create(&sealed, &holdout::seal(&bytes, recipients)?)?;
@@ -245,12 +260,12 @@ pub fn seal(path: &Path, recipients: &[String]) -> Result<Vec<PathBuf>> {
 }
 
 /// The text of each held-out file.
-pub fn reveal(path: &Path, access: &Access) -> Result<Vec<Source>> {
+pub fn reveal(path: &Path, access: &Access) -> Result<Vec<Arc<Source>>> {
     let file = SuiteFile::read(path)?;
     let open = |written: &String| {
-        let path = file.section.resolve(written);
-        let bytes = std::fs::read(&path).map_err(|error| Diagnostic::io("read", &path, &error))?;
-        access.open(&path, &bytes)?.ok_or_else(|| {
+        let (path, bytes) = file.load(written)?;
+        let held = file.declared()?.open_held(written, &path, &bytes, access)?;
+        held.map(|held| held.source).ok_or_else(|| {
             Diagnostic::new(format!("`{written}` is sealed"))
                 .help("give its key with `--holdout-key`")
         })

@@ -1,0 +1,65 @@
+//! A user's file as bytes, within limits, so that a wrong path neither hangs nor fills memory.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_setfl};
+use sha2::{Digest, Sha256};
+
+use super::sha256;
+
+pub const MIB: u64 = 1 << 20;
+const LARGEST: u64 = 2048 * MIB;
+/// Parsed TOML takes many times the room of its text.
+const LARGEST_TOML: u64 = 256 * MIB;
+/// The size of a pipe or a device is only found by reading it.
+const LARGEST_PIPE: u64 = 256 * MIB;
+const LARGEST_DEVICE: u64 = MIB;
+/// How long a named pipe may be without a writer.
+const PATIENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a named pipe would otherwise wait for a writer for ever.
+    let flags = OFlags::NONBLOCK.bits().cast_signed();
+    let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+    let about = file.metadata()?;
+    let is_pipe = about.file_type().is_fifo();
+    let (kind, most) = match path.extension() {
+        _ if is_pipe => ("a pipe", LARGEST_PIPE),
+        _ if !about.is_file() => ("a device", LARGEST_DEVICE),
+        Some(ending) if ending.eq_ignore_ascii_case("toml") => ("a TOML file", LARGEST_TOML),
+        _ => ("a file", LARGEST),
+    };
+    let too_large =
+        || io::Error::other(format!("it is over the limit of {} MiB for {kind}", most / MIB));
+    if about.is_file() && about.len() > most {
+        return Err(too_large());
+    }
+    let silent = is_pipe && poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&PATIENCE))? == 0;
+    // A writer that is only slow, as when it asks for a passphrase, is waited for.
+    fcntl_setfl(&file, OFlags::empty())?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(about.len().min(most) as usize)?;
+    match file.take(most + 1).read_to_end(&mut bytes)? as u64 {
+        0 if silent => Err(io::Error::other("it is a pipe that nothing writes to")),
+        size if size > most => Err(too_large()),
+        _ => Ok(bytes),
+    }
+}
+
+/// The SHA-256 of a file. An ordinary one may be of any size, as a model's weights are.
+pub fn hash(path: &Path) -> io::Result<String> {
+    if !path.is_file() {
+        return read(path).map(|bytes| sha256(&bytes));
+    }
+    let (mut file, mut hasher, mut block) = (File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut block)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            size => hasher.update(&block[..size]),
+        }
+    }
+}
