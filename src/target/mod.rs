@@ -169,7 +169,7 @@ impl Setup {
     /// Reads the file that a setting names, and has it hashed with the suite.
     pub fn read(&mut self, path: &Section) -> Result<Vec<u8>> {
         let written: String = path.to()?;
-        let bytes = std::fs::read(path.resolve(&written))
+        let bytes = crate::diagnostics::file::read(&path.resolve(&written))
             .map_err(|error| path.locate(Diagnostic::io("read", written.as_ref(), &error)))?;
         self.files.push((path.clone(), written));
         Ok(bytes)
