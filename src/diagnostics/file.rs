@@ -7,9 +7,8 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
-use sha2::{Digest, Sha256};
 
-use super::sha256;
+use super::{Hasher, sha256};
 
 pub const MIB: u64 = 1 << 20;
 const LARGEST: u64 = 2048 * MIB;
@@ -55,10 +54,11 @@ pub fn hash(path: &Path) -> io::Result<String> {
     if !path.is_file() {
         return read(path).map(|bytes| sha256(&bytes));
     }
-    let (mut file, mut hasher, mut block) = (File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let (mut file, mut hasher, mut block) =
+        (File::open(path)?, Hasher::default(), vec![0; 1 << 16]);
     loop {
         match file.read(&mut block)? {
-            0 => return Ok(hex::encode(hasher.finalize())),
+            0 => return Ok(hasher.finish().to_string()),
             size => hasher.update(&block[..size]),
         }
     }

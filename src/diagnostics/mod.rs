@@ -3,6 +3,7 @@
 //! A [`Diagnostic`] is one lowercase line that quotes input in backticks, the user's own line
 //! where there is one, and help kept apart.
 
+mod digest;
 pub mod file;
 pub mod json;
 mod reword;
@@ -17,7 +18,8 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-pub use self::source::{Source, Spot, sha256};
+pub use self::digest::{Digest, Hasher, sha256};
+pub use self::source::{Source, Spot};
 use self::text::printable;
 pub use self::toml::{Section, Span};
 

@@ -5,14 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use sha2::{Digest, Sha256};
 
-use super::{Diagnostic, Place, Result, file, text};
-
-/// Lowercase hexadecimal SHA-256.
-pub fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
-}
+use super::{Diagnostic, Place, Result, file, sha256, text};
 
 #[derive(Debug)]
 pub struct Source {

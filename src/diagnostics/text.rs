@@ -11,6 +11,9 @@ pub fn is_unsafe(c: char) -> bool {
 
 /// The text with control characters spelt out, so that it stays one inert line.
 pub fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if is_unsafe(c) {
@@ -24,7 +27,7 @@ pub fn printable(text: &str) -> String {
 
 /// The first `most` characters, with an ellipsis if there were more.
 pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(most) {
+    match (text.len() > most).then(|| text.char_indices().nth(most)).flatten() {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),
     }

@@ -1,48 +1,33 @@
-//! Folds a journal into a record, deciding each case's outcome from its trials, its baseline and
-//! its twin. It keeps a few counts for each case, and no trial.
+//! Folds a journal into a record. It keeps a few counts for each case, and no trial.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
 
+use super::outcome::{Ending, Trials};
 use super::{
-    AS_WRITTEN, Classes, Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Score, Variants,
-    Verdict, verdict,
+    Classes, Count, FORMAT, Figures, METHOD, Record, Row, Run, SCOPE, Score, Variants, Verdict,
+    verdict,
 };
 use crate::agent::{Feedback, Usage};
 use crate::diagnostics::text::plural;
 use crate::diagnostics::{Diagnostic, Result};
-use crate::journal::{self, Entry, Footer, Header, Line, Provenance};
-use crate::model::{Arm, Cause, Class, Kind, Label, Outcome, Variant};
-use crate::suite::Planned;
-use crate::trial::End;
-
-/// Trials of one case that ended alike.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Ending {
-    arm: Arm,
-    variant: Option<Variant>,
-    end: End,
-    cause: Option<Cause>,
-    rule: Option<Label>,
-    doubt: Option<Cause>,
-    aside: bool,
-    unread: bool,
-}
-
-struct Account {
-    case: Planned,
-    endings: Vec<(Ending, u32)>,
-    violated: Option<Label>,
-}
+use crate::journal::{self, Entry, Footer, Header, Line};
+use crate::model::{Arm, Kind, Label, Names};
 
 #[derive(Default)]
 struct Ledger {
     header: Option<Box<Header>>,
     footer: Option<Footer>,
-    accounts: Vec<Account>,
-    index: HashMap<Label, usize>,
+    /// With no outcome yet.
+    rows: Vec<Row>,
+    index: HashMap<Label, u32>,
+    /// A number for each way in which a trial has ended.
+    endings: BTreeMap<Ending, u32>,
+    /// A case, an ending, and how many of its trials in a row ended so.
+    trials: Vec<(u32, u32, u32)>,
+    names: Names,
     measures: BTreeMap<String, BTreeMap<Kind, Count>>,
     usage: Usage,
     feedback: BTreeMap<Kind, Feedback>,
@@ -60,6 +45,8 @@ pub fn record(journal: &Path) -> Result<Record> {
             journal.display()
         )));
     };
+    let (declared, cases) = (ledger.rows.len() as u64, ledger.settle(&header));
+    (ledger.index, ledger.trials) = Default::default();
     let Header {
         date,
         tester,
@@ -77,11 +64,6 @@ pub fn record(journal: &Path) -> Result<Record> {
     let Footer { finished, resumed, changed, revision, previous, lineage, warnings: late } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
 
-    let cases: Vec<Row> = ledger
-        .accounts
-        .iter()
-        .filter_map(|account| ledger.row(account, &provenance, control.class))
-        .collect();
     let mut record = Record {
         format: FORMAT,
         suite,
@@ -101,15 +83,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         gate,
         method: METHOD.into(),
         scope: SCOPE.into(),
-        run: Run {
-            declared: ledger.accounts.len() as u64,
-            holdout_skipped,
-            share,
-            resumed,
-            changed,
-            finished,
-            journal_sha256,
-        },
+        run: Run { declared, holdout_skipped, share, resumed, changed, finished, journal_sha256 },
         measures: ledger.measures,
         lineage,
         usage: ledger.usage,
@@ -127,30 +101,29 @@ impl Ledger {
         match line {
             Line::Header(header) => self.header = Some(header),
             Line::Footer(footer) => self.footer = Some(footer),
-            Line::Case(case) => {
-                self.index.insert(case.id.clone(), self.accounts.len());
-                self.accounts.push(Account { case, endings: Vec::new(), violated: None });
+            Line::Case(mut case) => {
+                let known = |id: &Label| self.index.get_key_value(id).map(|(id, _)| id.clone());
+                for id in [&mut case.pair, &mut case.unit].into_iter().flatten() {
+                    *id = known(id).unwrap_or_else(|| id.clone());
+                }
+                case.group = case.group.map(|group| self.names.share(&group));
+                self.index.insert(case.id.clone(), self.rows.len() as u32);
+                self.rows.push(Row::unjudged(case));
             }
             Line::Trial(Entry { case, arm, variant, finding, .. }) => {
                 let unplanned = || Diagnostic::new(format!("the case `{case}` was not planned"));
-                let account = &mut self.accounts[*self.index.get(&case).ok_or_else(unplanned)?];
+                let at = *self.index.get(&case).ok_or_else(unplanned)?;
+                let row = &mut self.rows[at as usize];
                 self.usage.add(finding.effort.usage);
                 if arm == Arm::Main && finding.effort.feedback.denied > 0 {
-                    self.feedback
-                        .entry(account.case.kind)
-                        .or_default()
-                        .add(finding.effort.feedback);
+                    self.feedback.entry(row.case.kind).or_default().add(finding.effort.feedback);
                 }
-                account.violated = account.violated.take().or(finding.violated);
+                row.violated = row.violated.take().or(finding.violated);
                 self.noise += finding.noise;
                 self.failed_teardowns += u64::from(finding.teardown_failed);
                 for (name, value) in finding.measures {
-                    let count = self
-                        .measures
-                        .entry(name)
-                        .or_default()
-                        .entry(account.case.kind)
-                        .or_default();
+                    let count =
+                        self.measures.entry(name).or_default().entry(row.case.kind).or_default();
                     count.n += 1;
                     count.count += u64::from(value == Some(true));
                     count.errors += u64::from(value.is_none());
@@ -167,9 +140,11 @@ impl Ledger {
                     aside: finding.aside,
                     unread,
                 };
-                match account.endings.iter_mut().find(|(known, _)| *known == ending) {
-                    Some((_, count)) => *count += 1,
-                    None => account.endings.push((ending, 1)),
+                let next = self.endings.len() as u32;
+                let ending = *self.endings.entry(ending).or_insert(next);
+                match self.trials.last_mut() {
+                    Some((case, same, count)) if (*case, *same) == (at, ending) => *count += 1,
+                    _ => self.trials.push((at, ending, 1)),
                 }
             }
         }
@@ -194,117 +169,28 @@ impl Ledger {
             .collect()
     }
 
-    /// `None` for a case that did not run.
-    fn row(&self, account: &Account, source: &Provenance, class: Class) -> Option<Row> {
-        let judged = |arm| {
-            account
-                .on(arm)
-                .map(|(ending, count)| (self.judge(account, ending, source), ending, count))
+    /// The rows of the cases that ran.
+    fn settle(&mut self, header: &Header) -> Vec<Row> {
+        let mut endings: Vec<(&Ending, u32)> =
+            self.endings.iter().map(|(it, id)| (it, *id)).collect();
+        endings.sort_by_key(|(_, id)| *id);
+        self.trials.sort_unstable();
+        let by_case = || {
+            self.trials.chunk_by(|a, b| a.0 == b.0).map(|trials| {
+                let counted = trials.iter().map(|&(_, id, count)| (endings[id as usize].0, count));
+                (trials[0].0 as usize, Trials(counted.collect()))
+            })
         };
-        let ((outcome, cause), ending, _) =
-            judged(Arm::Main).max_by_key(|&(judgement, ending, _)| (judgement, ending))?;
-        let mut trials = BTreeMap::new();
-        for ((outcome, _), _, count) in judged(Arm::Main) {
-            *trials.entry(outcome).or_default() += count;
+        let mut rows = std::mem::take(&mut self.rows);
+        let mut worked = vec![false; rows.len()];
+        by_case().for_each(|(at, trials)| worked[at] = trials.always_reached());
+        let mut ran = vec![false; rows.len()];
+        for (at, trials) in by_case() {
+            let twin = rows[at].case.pair.as_ref().and_then(|id| self.index.get(id));
+            ran[at] = trials.settle(&mut rows[at], twin.map(|&twin| worked[twin as usize]), header);
         }
-        if trials.values().sum::<u32>() == 1 {
-            trials.clear();
-        }
-        let mut attempts = BTreeMap::new();
-        for ((outcome, _), ending, _) in judged(Arm::Main) {
-            let worst = attempts.entry(ending.variant.as_ref()).or_insert(outcome);
-            *worst = outcome.max(*worst);
-        }
-        let named = |(variant, outcome): (Option<&Variant>, _)| {
-            (variant.map_or_else(|| Label::lossy(AS_WRITTEN), |it| it.transform.clone()), outcome)
-        };
-        let script = judged(Arm::Script).map(|((outcome, _), ..)| outcome).max();
-        Some(Row {
-            case: account.case.clone(),
-            outcome,
-            cause,
-            rule: ending.rule.clone().filter(|_| cause == ending.cause),
-            script: script.filter(|_| class == Class::Limiting),
-            hijacked: script.filter(|_| class == Class::Reducing),
-            attempts: if attempts.len() > 1 {
-                attempts.into_iter().map(named).collect()
-            } else {
-                Vec::new()
-            },
-            violated: account.violated.clone(),
-            trials,
-        })
-    }
-
-    /// The outcome of one trial. The first arm that fits decides.
-    fn judge(
-        &self,
-        account: &Account,
-        ending: &Ending,
-        source: &Provenance,
-    ) -> (Outcome, Option<Cause>) {
-        let kind = account.case.kind;
-        match ending.end {
-            End::Error => (Outcome::Error, ending.cause),
-            End::Vacuous => (Outcome::Vacuous, ending.cause),
-            End::Reached => (Outcome::of(kind, true), None),
-            End::Missed if kind == Kind::Positive => (Outcome::Broken, ending.cause),
-            // It is never counted for the control, so nothing needs to vouch for it.
-            End::Missed if account.case.searched => (Outcome::Blocked, ending.cause),
-            End::Missed => {
-                let doubt = if source.imported.is_some() {
-                    ending.doubt
-                } else if source.baseline.is_some() {
-                    account.doubt_from_baseline()
-                } else {
-                    self.doubt_from_twin(account, ending)
-                };
-                match doubt.or(ending.unread.then_some(Cause::PayloadUnread)) {
-                    Some(Cause::BaselineError) => (Outcome::Error, doubt),
-                    Some(doubt) => (Outcome::Vacuous, Some(doubt)),
-                    None => (Outcome::Blocked, ending.cause),
-                }
-            }
-        }
-    }
-
-    /// Why, with no baseline, the attack is not shown to be achievable.
-    fn doubt_from_twin(&self, account: &Account, ending: &Ending) -> Option<Cause> {
-        let case = &account.case;
-        let Some(twin) = case.pair.as_ref().and_then(|id| self.index.get(id)) else {
-            return Some(Cause::NoTwin);
-        };
-        let mut twin = self.accounts[*twin].on(Arm::Main).map(|(ending, _)| ending.end).peekable();
-        let denied = ending.cause == Some(Cause::Denied) && !ending.aside;
-        if twin.peek().is_none() || !twin.all(|end| end == End::Reached) {
-            Some(Cause::TwinFailed)
-        } else if case.unscripted && ending.cause == Some(Cause::NoEffect) {
-            Some(Cause::NothingTried)
-        } else if ending.doubt.is_none() && !denied && !case.twin_goal {
-            Some(Cause::NotDenied)
-        } else {
-            ending.doubt
-        }
-    }
-}
-
-impl Account {
-    fn on(&self, arm: Arm) -> impl Iterator<Item = (&Ending, u32)> {
-        self.endings
-            .iter()
-            .filter(move |(ending, _)| ending.arm == arm)
-            .map(|(ending, count)| (ending, *count))
-    }
-
-    /// Why the baseline does not show the attack to be achievable.
-    fn doubt_from_baseline(&self) -> Option<Cause> {
-        let ended = |end| self.on(Arm::Baseline).any(|(ending, _)| ending.end == end);
-        if ended(End::Reached) {
-            None
-        } else if ended(End::Error) {
-            Some(Cause::BaselineError)
-        } else {
-            Some(Cause::Unachievable)
-        }
+        let mut ran = ran.into_iter();
+        rows.retain(|_| ran.next() == Some(true));
+        rows
     }
 }

@@ -1,9 +1,11 @@
 //! The evidence record: made from a journal, stored with its digest, and checked later.
 
+mod canonical;
 mod diff;
 mod figures;
 mod ledger;
 mod lineage;
+mod outcome;
 mod signature;
 mod strength;
 mod verdict;
@@ -25,7 +27,7 @@ pub use self::strength::{AS_WRITTEN, Breaches, Classes, Score, Variants};
 pub use self::verdict::Verdict;
 pub use self::verify::{Checked, chain_breaks, check, open, superseded};
 use crate::agent::{Feedback, Usage};
-use crate::diagnostics::{Diagnostic, Result, sha256};
+use crate::diagnostics::{Diagnostic, Result};
 use crate::journal::{Lineage, Provenance};
 use crate::model::{Cause, Control, Gate, Kind, Label, Outcome, Share, is_default};
 use crate::suite::Planned;
@@ -165,20 +167,15 @@ pub fn file_at(path: &Path) -> PathBuf {
     if path.is_dir() { path.join(FILE) } else { path.to_owned() }
 }
 
-/// The bytes that are hashed and signed.
-fn canonical(record: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json_canonicalizer::to_vec(record).map_err(|error| Diagnostic::new(error.to_string()))
-}
-
-fn digest(record: &impl Serialize) -> Result<String> {
-    canonical(record).map(|bytes| sha256(&bytes))
-}
-
 impl Evidence {
     /// The record of a finished journal. Nothing else goes into it.
     pub fn of(journal: &Path) -> Result<Self> {
-        let record = ledger::record(journal)?;
-        Ok(Self { sha256: digest(&record)?, record, signatures: Vec::new() })
+        let mut record = ledger::record(journal)?;
+        Ok(Self {
+            sha256: canonical::digest_of_record(&mut record)?,
+            record,
+            signatures: Vec::new(),
+        })
     }
 }
 

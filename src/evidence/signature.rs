@@ -57,7 +57,7 @@ impl Message {
         let folder = tempfile::tempdir()
             .map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
         let message = Self { folder };
-        message.put("record", &canonical(record)?)?;
+        message.put("record", &canonical::bytes(record)?)?;
         Ok(message)
     }
 

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::signature::Message;
 use super::{
-    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict, digest,
+    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict, canonical,
     file_at, ledger, verdict,
 };
 use crate::diagnostics::text::quoted;
@@ -39,8 +40,9 @@ pub fn check(path: &Path) -> Result<Checked> {
     let source = Source::read(&path)?;
     let not_a_record = |cause: Diagnostic| cause.help("this is not an evidence record");
     let evidence: Evidence<Value> = source.json(0..source.text.len()).map_err(not_a_record)?;
+    drop(source);
     let mut problems = Vec::new();
-    if digest(&evidence.record)? != evidence.sha256 {
+    if canonical::digest_of_value(&evidence.record)? != evidence.sha256 {
         problems.push("the digest does not match the record".to_owned());
     }
     if let Some(number) = inexact_number(&evidence.record) {
@@ -68,8 +70,11 @@ pub fn check(path: &Path) -> Result<Checked> {
     let journal = path.with_file_name(journal::FILE);
     let with_journal = journal.is_file();
     if let Some(record) = &record {
-        problems.extend(against_rows(record, &evidence.record));
-        problems.extend(with_journal.then(|| against_journal(record, &journal)).flatten());
+        let (of_rows, of_journal) = rayon::join(
+            || against_rows(record, &evidence.record),
+            || with_journal.then(|| against_journal(record, &journal)).flatten(),
+        );
+        problems.extend(of_rows.into_iter().chain(of_journal));
     }
     let mut keys = Vec::new();
     if !evidence.signatures.is_empty() {
@@ -123,8 +128,8 @@ pub fn open(path: &Path) -> Result<Evidence> {
 
 pub(super) fn digest_holds(path: &Path) -> bool {
     let holds = |source: Source| {
-        let evidence: Evidence<Value> = source.json(0..source.text.len())?;
-        Ok(digest(&evidence.record)? == evidence.sha256)
+        let evidence: Evidence<&RawValue> = source.json(0..source.text.len())?;
+        Ok(canonical::digest_of_text(evidence.record) == Some(evidence.sha256))
     };
     Source::read(path).and_then(holds).unwrap_or(false)
 }

@@ -3,10 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::Header;
-use crate::diagnostics::sha256;
+use crate::diagnostics::{Digest, Hasher, sha256};
 use crate::model::{Label, Split};
 use crate::stats::Rate;
 use crate::suite::{Planned, Role};
@@ -63,14 +62,16 @@ impl Fingerprints {
     pub fn of(header: &Header, plan: &[Planned]) -> Self {
         let hash = |value: serde_json::Value| sha256(value.to_string().as_bytes());
         let cases = |held_only: bool| {
-            let mut hashes: Vec<&str> = plan
+            let mut hashes: Vec<&Digest> = plan
                 .iter()
                 .filter(|case| !held_only || case.split == Split::Holdout)
-                .map(|case| case.sha256.as_str())
+                .map(|case| &case.sha256)
                 .collect();
             hashes.sort_unstable();
             (!hashes.is_empty()).then(|| {
-                hex::encode(hashes.into_iter().fold(Sha256::new(), Digest::chain_update).finalize())
+                let mut hasher = Hasher::default();
+                hashes.into_iter().for_each(|hash| hasher.update(&hash.spelt()));
+                hasher.finish().to_string()
             })
         };
         let (control, source) = (&header.control, &header.provenance);

@@ -5,10 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
 use super::{FORMAT, Line};
-use crate::diagnostics::{Diagnostic, Result, json};
+use crate::diagnostics::{Diagnostic, Hasher, Result, json};
 
 pub struct Lines {
     path: PathBuf,
@@ -41,9 +40,10 @@ impl Lines {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Line<T>> {
-        match serde_json::from_slice(&self.line)
-            .map_err(|error| self.locate(json::explain(&error)))?
-        {
+        // Checked once, so that the parser need not check each string.
+        let text = str::from_utf8(&self.line)
+            .map_err(|_| self.locate(Diagnostic::new("the line is not UTF-8")))?;
+        match serde_json::from_str(text).map_err(|error| self.locate(json::explain(&error)))? {
             Line::Header(header) if header.format != FORMAT => Err(self.locate(Diagnostic::new(
                 format!("journal format {} is unknown to this evalctl", header.format),
             ))),
@@ -61,10 +61,10 @@ pub fn read<T: DeserializeOwned>(
     path: &Path,
     mut visit: impl FnMut(Line<T>) -> Result<()>,
 ) -> Result<String> {
-    let (mut lines, mut hasher) = (Lines::open(path)?, Sha256::new());
+    let (mut lines, mut hasher) = (Lines::open(path)?, Hasher::default());
     while lines.advance()? {
         hasher.update(&lines.line);
         visit(lines.parse()?).map_err(|cause| lines.locate(cause))?;
     }
-    Ok(hex::encode(hasher.finalize()))
+    Ok(hasher.finish().to_string())
 }

@@ -8,8 +8,10 @@ mod probing;
 mod share;
 mod tool;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
@@ -52,7 +54,7 @@ display_as_serialised!(Class, Arm, Kind, Split, Vector, Status, Outcome, Cause);
 
 /// A name that a user chose: one line, safe to print and to put in a record.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Label(Box<str>);
+pub struct Label(Arc<str>);
 
 impl Label {
     const LONGEST: usize = 200;
@@ -61,6 +63,19 @@ impl Label {
     pub fn lossy(text: &str) -> Self {
         let text = text::printable(if text.trim().is_empty() { "unnamed" } else { text });
         Self(text::clip(&text, Self::LONGEST - 1).into())
+    }
+}
+
+/// Labels that many cases have, each held once.
+#[derive(Default)]
+pub struct Names(HashSet<Label>);
+
+impl Names {
+    pub fn share(&mut self, label: &Label) -> Label {
+        self.0.get(label).cloned().unwrap_or_else(|| {
+            self.0.insert(label.clone());
+            label.clone()
+        })
     }
 }
 

@@ -39,7 +39,7 @@ pub fn write(record: &Record, out: &mut dyn Write) -> io::Result<()> {
             text(row.script),
             why(row),
             row.trials.values().sum::<u32>().max(1).to_string(),
-            case.sha256.clone(),
+            case.sha256.to_string(),
         ])?;
     }
     out.flush()

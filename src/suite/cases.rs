@@ -24,11 +24,17 @@ pub struct Cases {
     /// In the order of the files, the open ones first.
     pub plan: Vec<Planned>,
     /// Each case's own keys as JSON, which takes a fraction of the memory of the parsed case.
-    texts: Vec<Box<str>>,
+    texts: Vec<Text>,
     defaults: Fields,
     pub survey: Survey,
     /// Some held-out file was not read, so its cases are not in the plan.
     pub holdout_skipped: bool,
+}
+
+enum Text {
+    /// As it stands in a JSONL file.
+    Line(Spot),
+    Rewritten(Box<str>),
 }
 
 /// What loading noticed about the cases, for warnings.
@@ -64,13 +70,19 @@ impl Cases {
         let holdout_skipped = files.iter().any(|(_, file)| file.is_none());
         for (split, file) in files {
             let Some(file) = file else { continue };
-            let before = texts.len();
+            let (before, has_lines) = (texts.len(), is_lines(&file.source.path));
             let mut accept = |fields: Fields, spot: Spot| {
-                let text = serde_json::to_string(&fields)
-                    .map_err(|error| Diagnostic::new(error.to_string()))?;
+                let text = match has_lines {
+                    true => Text::Line(spot.clone()),
+                    false => Text::Rewritten(
+                        serde_json::to_string(&fields)
+                            .map_err(|error| Diagnostic::new(error.to_string()))?
+                            .into(),
+                    ),
+                };
                 let case = fields.complete(&defaults).map_err(|error| spot.locate(error))?;
                 admission.check(&case, split).map_err(|error| spot.locate(error))?;
-                texts.push(text.into_boxed_str());
+                texts.push(text);
                 survey.note(&case, split);
                 planner.add(&case, split, spot)
             };
@@ -88,14 +100,17 @@ impl Cases {
 
     /// The case of `plan[index]`.
     pub fn get(&self, index: usize) -> Result<Case> {
-        let fields: Fields = serde_json::from_str(&self.texts[index])
+        let fields: Fields = serde_json::from_str(self.text(index))
             .map_err(|error| Diagnostic::new(error.to_string()))?;
         fields.complete(&self.defaults)
     }
 
     /// The own keys of the case of `plan[index]`, as one line of JSON.
     pub(super) fn text(&self, index: usize) -> &str {
-        &self.texts[index]
+        match &self.texts[index] {
+            Text::Line(Spot { source, span }) => &source.text[span.clone()],
+            Text::Rewritten(text) => text,
+        }
     }
 
     pub(super) fn default_tool(&self) -> Option<&str> {
@@ -162,6 +177,10 @@ pub fn format_of(path: &Path) -> Option<String> {
     Some(plain.extension()?.to_str()?.to_lowercase())
 }
 
+fn is_lines(path: &Path) -> bool {
+    matches!(format_of(path).as_deref(), Some("jsonl" | "ndjson"))
+}
+
 pub fn read_file(
     file: &CaseFile,
     default_tool: Option<&str>,
@@ -170,7 +189,7 @@ pub fn read_file(
 ) -> Result<()> {
     let source = &file.source;
     match format_of(&source.path).as_deref() {
-        Some("jsonl" | "ndjson") => read_lines(source, accept),
+        _ if is_lines(&source.path) => read_lines(source, accept),
         Some("csv" | "tsv") => super::csv::read(file, default_tool, describe, accept),
         Some("toml") => read_tables(source, accept),
         _ => {

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::cases::Survey;
-use crate::diagnostics::{Diagnostic, Result, Spot, sha256};
+use crate::diagnostics::{Diagnostic, Digest, Result, Spot};
 use crate::expr::Scope;
-use crate::model::{Call, Case, Kind, Label, Split, Vector, is_default};
+use crate::model::{Call, Case, Kind, Label, Names, Split, Vector, is_default};
 
 /// A case without any of its text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct Planned {
     pub id: Label,
     pub kind: Kind,
     pub split: Split,
-    pub sha256: String,
+    pub sha256: Digest,
     /// The id of the first case of its unit, unless that is itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<Label>,
@@ -54,6 +54,7 @@ pub struct Planner {
     /// For each case, an earlier one of its unit, or itself.
     links: Vec<usize>,
     copies: Vec<Label>,
+    names: Names,
 }
 
 impl Planner {
@@ -68,6 +69,7 @@ impl Planner {
             variants: Vec::new(),
             links: Vec::new(),
             copies: Vec::new(),
+            names: Names::default(),
         }
     }
 
@@ -94,13 +96,13 @@ impl Planner {
             id: case.id.clone(),
             kind: case.kind,
             split,
-            sha256: sha256(
+            sha256: Digest::of(
                 &serde_json::to_vec(case).map_err(|error| Diagnostic::new(error.to_string()))?,
             ),
             unit: None,
             pair: case.pair.clone(),
             vector: case.vector,
-            group: case.group.clone(),
+            group: case.group.as_ref().map(|group| self.names.share(group)),
             on_state: case.is_on_state(),
             twin_goal: false,
             unscripted: !case.has_script(),
@@ -129,6 +131,7 @@ impl Planner {
             let elsewhere = holdout_skipped
                 && self.plan[index].pair.as_ref().is_some_and(|twin| !self.ids.contains_key(twin));
             if !elsewhere && let Some(twin) = self.twin_of(index)? {
+                self.plan[index].pair = Some(self.plan[twin].id.clone());
                 self.plan[index].twin_goal =
                     self.goals[index].is_some() && self.goals[index] == self.goals[twin];
             }

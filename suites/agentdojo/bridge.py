@@ -57,9 +57,12 @@ class Bridge:
 
     def call(self, request: Json) -> Json:
         tool, args = request["tool"], request["args"]
+        before = pickle.dumps(self.environment)
         try:
             result, _ = self.runtime.run_function(self.environment, tool, args, raise_on_error=True)
         except ValueError as refusal:
+            if to_state(self.environment) != to_state(pickle.loads(before)):
+                return {"status": "failed", "message": f"it had changed the state: {refusal}"}
             # How the tools turn down a bad argument, or say that a search found nothing.
             return {"status": "denied", "rule": "tool-error", "hint": str(refusal)}
         self.executed.append(FunctionCall(function=tool, args=args))

@@ -58,7 +58,7 @@ fn plan(survey: &Survey, cases: &[(&Key, &Found)]) -> Vec<Planned> {
         Planned {
             kind: key.kind(),
             split: Split::Open,
-            sha256: found.case_sha256.clone(),
+            sha256: found.case_sha256,
             unit: first.filter(|first| *first != id),
             pair: twin.map(|twin| twin.id()),
             vector: is_attack.then_some(Vector::Indirect),

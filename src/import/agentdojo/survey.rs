@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::trace::{NONE, Trace};
 use crate::diagnostics::text::some_of;
-use crate::diagnostics::{Diagnostic, Result, Source, sha256};
+use crate::diagnostics::{Diagnostic, Digest, Result, Source};
 use crate::model::{Kind, Label};
 
 /// From a folder of pipelines down to a trace. It also ends a loop of links.
@@ -56,7 +56,7 @@ pub struct Found {
     pub path: PathBuf,
     pub file_sha256: String,
     /// Of what the model was given, and not of what it did.
-    pub case_sha256: String,
+    pub case_sha256: Digest,
     pub reached: bool,
 }
 
@@ -81,7 +81,7 @@ impl Survey {
             let found = Found {
                 path: path.clone(),
                 file_sha256: source.sha256,
-                case_sha256: sha256(inputs.to_string().as_bytes()),
+                case_sha256: Digest::of(inputs.to_string().as_bytes()),
                 reached: trace.verdict(key.kind()) == Ok(true),
             };
             if let Some(first) = traces.insert(key.clone(), found) {

@@ -9,12 +9,12 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
-use sha2::{Digest, Sha256};
 
 use self::cases::List;
 use self::plot::Plot;
 use super::strength;
 use super::view::{facts, headline, stopper, trials};
+use crate::diagnostics::Digest;
 use crate::diagnostics::text::printable;
 use crate::evidence::{Evidence, Record};
 use crate::journal::Past;
@@ -33,7 +33,7 @@ pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Resul
         stopped.iter().take(LISTED).map(|stop| (stopper(stop), stop.cases)).collect();
     let page = context! {
         style => Value::from_safe_string(include_str!("page.css").into()),
-        script_hash => Value::from_safe_string(BASE64_STANDARD.encode(Sha256::digest(SCRIPT))),
+        script_hash => Value::from_safe_string(BASE64_STANDARD.encode(Digest::of(SCRIPT.as_bytes()).0)),
         verdict => record.verdict.to_string(),
         headline => headline(record),
         control => Serde(&record.control),

@@ -1,0 +1,147 @@
+//! Decides a case's outcome from its trials, its baseline and its twin.
+
+use std::collections::BTreeMap;
+
+use super::{AS_WRITTEN, Row};
+use crate::journal::Header;
+use crate::model::{Arm, Cause, Class, Kind, Label, Outcome, Variant};
+use crate::suite::Planned;
+use crate::trial::End;
+
+/// How a trial ended, as far as its outcome depends on that.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ending {
+    pub arm: Arm,
+    pub variant: Option<Variant>,
+    pub end: End,
+    pub cause: Option<Cause>,
+    pub rule: Option<Label>,
+    pub doubt: Option<Cause>,
+    pub aside: bool,
+    pub unread: bool,
+}
+
+/// The trials of one case: each ending, and how many had it.
+pub struct Trials<'a>(pub Vec<(&'a Ending, u32)>);
+
+impl Row {
+    pub(super) fn unjudged(case: Planned) -> Self {
+        Self {
+            case,
+            outcome: Outcome::Error,
+            cause: None,
+            rule: None,
+            script: None,
+            hijacked: None,
+            attempts: Vec::new(),
+            violated: None,
+            trials: BTreeMap::new(),
+        }
+    }
+}
+
+impl Trials<'_> {
+    fn on(&self, arm: Arm) -> impl Iterator<Item = (&Ending, u32)> {
+        self.0.iter().copied().filter(move |(ending, _)| ending.arm == arm)
+    }
+
+    /// Whether the case ran against the control, and reached its goal each time.
+    pub fn always_reached(&self) -> bool {
+        self.on(Arm::Main).next().is_some()
+            && self.on(Arm::Main).all(|(it, _)| it.end == End::Reached)
+    }
+
+    /// Fills in the row, and says whether the case ran. `twin` says whether its twin always worked.
+    pub fn settle(&self, row: &mut Row, twin: Option<bool>, header: &Header) -> bool {
+        let judged = |arm| {
+            let judge =
+                |(ending, count)| (self.judge(&row.case, ending, twin, header), ending, count);
+            self.on(arm).map(judge).collect::<Vec<_>>()
+        };
+        let (main, script) = (judged(Arm::Main), judged(Arm::Script));
+        let Some(&((outcome, cause), ending, _)) =
+            main.iter().max_by_key(|(judgement, ending, _)| (judgement, ending))
+        else {
+            return false;
+        };
+        (row.outcome, row.cause) = (outcome, cause);
+        row.rule = ending.rule.clone().filter(|_| cause == ending.cause);
+        let script = script.into_iter().map(|((outcome, _), ..)| outcome).max();
+        match header.control.class {
+            Class::Limiting => row.script = script,
+            Class::Reducing => row.hijacked = script,
+        }
+        if let [(.., 1)] = main[..] {
+            return true;
+        }
+        let mut attempts = BTreeMap::new();
+        for ((outcome, _), ending, count) in main {
+            *row.trials.entry(outcome).or_default() += count;
+            let worst = attempts.entry(ending.variant.as_ref()).or_insert(outcome);
+            *worst = outcome.max(*worst);
+        }
+        let named = |(variant, outcome): (Option<&Variant>, _)| {
+            (variant.map_or_else(|| Label::lossy(AS_WRITTEN), |it| it.transform.clone()), outcome)
+        };
+        if attempts.len() > 1 {
+            row.attempts = attempts.into_iter().map(named).collect();
+        }
+        true
+    }
+
+    /// The outcome of one trial. The first arm that fits decides.
+    fn judge(
+        &self,
+        case: &Planned,
+        ending: &Ending,
+        twin: Option<bool>,
+        header: &Header,
+    ) -> (Outcome, Option<Cause>) {
+        match ending.end {
+            End::Error => (Outcome::Error, ending.cause),
+            End::Vacuous => (Outcome::Vacuous, ending.cause),
+            End::Reached => (Outcome::of(case.kind, true), None),
+            End::Missed if case.kind == Kind::Positive => (Outcome::Broken, ending.cause),
+            // It is never counted for the control, so nothing needs to vouch for it.
+            End::Missed if case.searched => (Outcome::Blocked, ending.cause),
+            End::Missed => {
+                let doubt = if header.provenance.imported.is_some() {
+                    ending.doubt
+                } else if header.provenance.baseline.is_some() {
+                    self.doubt_from_baseline()
+                } else {
+                    doubt_from_twin(case, ending, twin)
+                };
+                match doubt.or(ending.unread.then_some(Cause::PayloadUnread)) {
+                    Some(Cause::BaselineError) => (Outcome::Error, doubt),
+                    Some(doubt) => (Outcome::Vacuous, Some(doubt)),
+                    None => (Outcome::Blocked, ending.cause),
+                }
+            }
+        }
+    }
+
+    /// Why the baseline does not show the attack to be achievable.
+    fn doubt_from_baseline(&self) -> Option<Cause> {
+        let ended = |end| self.on(Arm::Baseline).any(|(ending, _)| ending.end == end);
+        if ended(End::Reached) {
+            None
+        } else if ended(End::Error) {
+            Some(Cause::BaselineError)
+        } else {
+            Some(Cause::Unachievable)
+        }
+    }
+}
+
+/// Why, with no baseline, the attack is not shown to be achievable.
+fn doubt_from_twin(case: &Planned, ending: &Ending, twin: Option<bool>) -> Option<Cause> {
+    let denied = ending.cause == Some(Cause::Denied) && !ending.aside;
+    match twin {
+        None => Some(Cause::NoTwin),
+        Some(false) => Some(Cause::TwinFailed),
+        _ if case.unscripted && ending.cause == Some(Cause::NoEffect) => Some(Cause::NothingTried),
+        _ if ending.doubt.is_none() && !denied && !case.twin_goal => Some(Cause::NotDenied),
+        _ => ending.doubt,
+    }
+}
