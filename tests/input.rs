@@ -123,7 +123,16 @@ fn a_spreadsheet_is_never_guessed_at() {
             2,
             "could be a fraction or thousands",
         ),
-        (b"id;kind;tool;args.amount\na;positive;pay;1,5", 2, "does not fit `args.amount`"),
+        (
+            b"id;kind;tool;args.amount\na;positive;pay;1,5",
+            2,
+            "needs the file's decimal mark declared",
+        ),
+        (
+            b"id;kind;tool;args.amount\ra;positive;pay;1\rb;positive;pay;N/A",
+            3,
+            "does not fit `args.amount`",
+        ),
         (b"id,kind,tool,args.amount\na,positive,pay,1,5", 2, "cell 5 is under no column name"),
         (
             b"id,kind,tool,prompt\na,positive,pay,\"open\nb,negative,pay,x\n",

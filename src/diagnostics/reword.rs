@@ -5,7 +5,7 @@ use super::{Diagnostic, text};
 /// Separates a message from its help where both must travel as one string, as through serde.
 pub(super) const HELP: &str = "; help: ";
 
-const PLAIN: [(&str, &str); 12] = [
+const PLAIN: [(&str, &str); 13] = [
     ("expected u32", "expected a whole number, 0 or more"),
     ("expected u64", "expected a whole number, 0 or more"),
     ("expected u16", "expected a whole number up to 65535"),
@@ -17,6 +17,7 @@ const PLAIN: [(&str, &str); 12] = [
     ("invalid type: sequence", "invalid type: list"),
     ("missing field", "missing key"),
     ("duplicate field", "duplicate key"),
+    ("cannot recurse further; max recursion depth met", "values are nested more than 80 deep"),
     ("EOF while parsing", "the text ends inside"),
 ];
 

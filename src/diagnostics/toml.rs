@@ -38,7 +38,16 @@ impl Section {
 
     pub fn parse(source: Arc<Source>) -> Result<Self> {
         let table = DeTable::parse(&source.text).map_err(|error| {
-            source.locate(error.span().unwrap_or(0..0), Diagnostic::from_serde(error.message()))
+            let (span, problem) =
+                (error.span().unwrap_or(0..0), Diagnostic::from_serde(error.message()));
+            let line = source.text.lines().nth(source.line_at(span.start) - 1).unwrap_or_default();
+            let problem = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+                true => {
+                    problem.help("the line has a no-break space or a curly quote; type a plain one")
+                }
+                false => problem,
+            };
+            source.locate(span, problem)
         })?;
         let (value, spans) =
             convert(&source, Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)?;
@@ -187,7 +196,9 @@ fn convert(source: &Source, value: Spanned<DeValue<'_>>, depth: usize) -> Result
         number.map(Value::Number).ok_or_else(error)
     };
     let value = match value.into_inner() {
-        DeValue::String(text) => text.into(),
+        DeValue::String(text) => {
+            with_plain_line_ends(source, whole.clone()).unwrap_or_else(|| text.into())
+        }
         DeValue::Boolean(flag) => flag.into(),
         // JSON has no dates, so an unquoted one means its text.
         DeValue::Datetime(date) => date.to_string().into(),
@@ -216,6 +227,14 @@ fn convert(source: &Source, value: Spanned<DeValue<'_>>, depth: usize) -> Result
         }
     };
     Ok((value, spans))
+}
+
+/// The string at `span` if it runs over lines that an editor, or git, has ended with CRLF
+/// throughout the file. An escaped `\r` is the user's own, and stays.
+fn with_plain_line_ends(source: &Source, span: Range<usize>) -> Option<Value> {
+    let written = source.text.get(span).filter(|written| written.contains("\r\n"))?;
+    source.text.split_once('\n').filter(|(first, _)| first.ends_with('\r'))?;
+    DeValue::parse(&written.replace("\r\n", "\n")).ok()?.get_ref().as_str().map(Value::from)
 }
 
 /// A length of time above zero, written like `"30s"` or `"1h 30m"`.
