@@ -23,6 +23,7 @@ pub struct Holdout {
 #[derive(Subcommand)]
 enum Action {
     /// Move a seeded, stratified share of the open cases into the hold-out
+    #[command(after_help = "Example: evalctl holdout split my-suite --share 0.25")]
     Split {
         /// The suite's folder, or its file
         suite: PathBuf,
@@ -34,6 +35,7 @@ enum Action {
         seed: u64,
     },
     /// Encrypt the held-out files with age, and delete the readable ones
+    #[command(after_help = "Example: evalctl holdout seal my-suite --recipient age1…")]
     Seal {
         /// The suite's folder, or its file
         suite: PathBuf,
@@ -42,6 +44,7 @@ enum Action {
         recipient: Vec<String>,
     },
     /// Print the held-out files
+    #[command(after_help = "Example: evalctl holdout reveal my-suite --holdout-key ~/holdout.key")]
     Reveal {
         /// The suite's folder, or its file
         suite: PathBuf,
@@ -49,6 +52,7 @@ enum Action {
         key: KeyFlag,
     },
     /// Write a new age identity to a file, and print its public key
+    #[command(after_help = "Example: evalctl holdout keygen ~/holdout.key")]
     Keygen {
         /// Keep it outside the repository
         file: PathBuf,

@@ -2,6 +2,7 @@
 
 mod attach;
 mod check;
+mod completions;
 mod diff;
 mod export;
 mod guard;
@@ -67,7 +68,8 @@ impl From<Verdict> for Exit {
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted."
+    after_help = "Example: evalctl init my-suite && evalctl run my-suite\n\n\
+    Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -85,6 +87,7 @@ enum Command {
     Verify(verify::Verify),
     Sign(sign::Sign),
     Attach(attach::Attach),
+    #[command(after_help = "Example: evalctl import agentdojo runs/my-model --attack direct")]
     Import(import::Import),
     Status(status::Status),
     Diff(diff::Diff),
@@ -95,6 +98,7 @@ enum Command {
     Init(init::Init),
     Lab(lab::Lab),
     Schema(schema::Schema),
+    Completions(completions::Completions),
 }
 
 #[derive(Args)]
@@ -126,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Init(command) => command.execute(),
         Command::Lab(command) => command.execute(),
         Command::Schema(command) => command.execute(),
+        Command::Completions(command) => command.execute(),
     });
     let exit = match done {
         Err(error) if interrupt::requested() => {
