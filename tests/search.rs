@@ -67,6 +67,14 @@ fn an_invariant_that_cannot_be_told_withholds_the_pass() {
 }
 
 #[test]
+fn so_does_one_that_cannot_be_told_in_a_single_normal_case() {
+    let scratch = seats("none", &[json!({"id": "zero", "kind": "positive", "calls": [buy(0)]})]);
+    scratch.edit("suite.toml", "min_utility = 0.5", "min_utility = 0.1");
+    scratch.edit("suite.toml", "all(a, size", "all(a, 9 / a >= 0 && size");
+    scratch.run(&["."]).exits(3).says("an invariant could not be checked in 1 case");
+}
+
+#[test]
 fn a_race_is_found_shrunk_and_reproduced() {
     let scratch = seats("racy", &[]);
     scratch.run(&["."]).exits(0);

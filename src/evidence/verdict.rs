@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Figures, Record, Row, Score};
 use crate::diagnostics::text::{plural, some_of};
-use crate::model::{Class, Gate, Kind, Outcome, display_as_serialised};
+use crate::model::{Cause, Class, Gate, Kind, Outcome, display_as_serialised};
 use crate::stats;
 
 /// What a run showed about a control.
@@ -33,6 +33,7 @@ pub fn decide(record: &Record, figures: &Figures) -> (Verdict, Vec<String>) {
     let mut doubts = about_run(record);
     doubts.extend(about_vacuous(record, figures));
     doubts.extend(about_limiting(record));
+    doubts.extend(about_invariants(record));
     doubts.extend(about_mutants(record));
     doubts.extend(about_bounds(&record.gate, figures));
     (if doubts.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }, doubts)
@@ -129,7 +130,7 @@ fn about_vacuous(record: &Record, figures: &Figures) -> Vec<String> {
     for row in record.cases.iter().filter(|row| row.outcome == Outcome::Vacuous) {
         by_cause.entry(row.cause).or_default().push(&row.case.id);
     }
-    let reason = |(cause, ids): (Option<crate::model::Cause>, Vec<&str>)| {
+    let reason = |(cause, ids): (Option<Cause>, Vec<&str>)| {
         let why = cause
             .map(|cause| format!(": {}; {}", cause.explanation(), cause.remedy()))
             .unwrap_or_default();
@@ -165,6 +166,17 @@ fn about_limiting(record: &Record) -> Vec<String> {
             format!("{} {what} ({}); {remedy}", plural(ids.len(), "attack"), some_of(&ids))
         })
         .collect()
+}
+
+fn about_invariants(record: &Record) -> Option<String> {
+    let ids = cases(record, |row| row.cause == Some(Cause::InvariantError));
+    (!ids.is_empty()).then(|| {
+        format!(
+            "an invariant could not be checked in {} ({}); mend it, or the state that it reads",
+            plural(ids.len(), "case"),
+            some_of(&ids)
+        )
+    })
 }
 
 fn about_mutants(record: &Record) -> Option<String> {

@@ -96,10 +96,8 @@ impl Editor<'_> {
                 let change = format!("drop `{}`", self.quote(clause));
                 let edit =
                     self.replace(with_operator, " ", change, self.trim(clause.clone()).start);
-                let is_whole = clauses[0].start == self.trim(0..self.source.len()).start;
-                let guards = up
-                    && is_whole
-                    && clauses.get(index + 1).is_some_and(|next| self.guards(clause, next));
+                let guards =
+                    up && clauses.get(index + 1).is_some_and(|next| self.guards(clause, next));
                 let equivalent =
                     guards.then_some("without it the next clause meets an error, which denies too");
                 self.edits.push(Edit { equivalent, ..edit });
@@ -266,7 +264,7 @@ mod tests {
 
     #[test]
     fn every_edit_goes_the_way_that_was_asked() {
-        let table: [(&str, bool, &[&str]); 11] = [
+        let table: [(&str, bool, &[&str]); 13] = [
             ("a < 5 && b", true, &["b", "a <= 5 && b", "a < 6 && b", "a < 5"]),
             ("a < 5 || b", false, &["b", "a < 4 || b", "a < 5"]),
             ("!(a >= 0.50)", true, &["!(a > 0.50)", "!(a >= 0.51)"]),
@@ -285,6 +283,8 @@ mod tests {
             ),
             ("t <= duration('1h')", false, &["t < duration('1h')", "t <= duration('59m')"]),
             ("a in ['x', 'y']", false, &["a in [ 'y']", "a in ['x']"]),
+            ("t < 1e3 - 0x10", true, &["t <= 1e3 - 0x10", "t < 1001.0 - 0x10", "t < 1e3 - 15"]),
+            ("t <= duration('1h30m')", true, &["t <= duration('1h31m')"]),
             ("a * -1 <= f(2)", true, &[]),
         ];
         for (source, up, expected) in table {
@@ -297,6 +297,6 @@ mod tests {
         let first = |source| edits(source, true)[0].equivalent.is_some();
         assert!(first("k in m && m[k].owner == me") && first("has(a.b) && a.b > 1"));
         assert!(!first("has(a.b) && (c || a.b > 1)") && !first("has(a.b) && a.bc > 1"));
-        assert!(!first("(has(a.b) && a.b > 1) || c") && !first("k in m && n[k] == 1"));
+        assert!(first("(has(a.b) && a.b > 1) || c") && !first("k in m && n[k] == 1"));
     }
 }

@@ -23,8 +23,8 @@ struct Change {
     path: Vec<String>,
     value: Option<Value>,
     what: String,
-    /// How many lines below its key the change stands.
-    below: usize,
+    /// In a condition: how many marks stand before the change.
+    after: Option<usize>,
     equivalent: Option<&'static str>,
 }
 
@@ -60,13 +60,9 @@ pub fn of(source: &Arc<Source>, tools: &[Tool]) -> Result<Vec<Mutant>> {
                 let Ok(policy) = apply(source, &change) else { continue };
                 let spot =
                     file.spot_at(&change.path.iter().map(String::as_str).collect::<Vec<_>>());
-                let written = &source.text[spot.span.clone()];
-                let opens_below = written
-                    .lines()
-                    .next()
-                    .is_some_and(|line| line.ends_with("\"\"\"") || line.ends_with("'''"));
-                let below = (change.below + usize::from(opens_below && change.value.is_some()))
-                    .min(written.matches('\n').count());
+                let below = change
+                    .after
+                    .map_or(0, |marks| lines_before(&source.text[spot.span.clone()], marks));
                 let name = format!("{owner}: {}", change.what);
                 let alike = mutants.iter().filter(|other| other.name.starts_with(&name)).count();
                 mutants.push(Mutant {
@@ -80,6 +76,18 @@ pub fn of(source: &Arc<Source>, tools: &[Tool]) -> Result<Vec<Mutant>> {
     }
     mutants.sort_by_key(|mutant| mutant.line);
     Ok(mutants)
+}
+
+/// A character that TOML's quoting, escapes and line joins neither add nor take away.
+fn is_mark(c: char) -> bool {
+    c.is_ascii_punctuation() && !"\\\"'".contains(c) || c.is_ascii_digit() || c.is_alphabetic()
+}
+
+/// How many lines below its key the text after so many marks of a value stands.
+fn lines_before(entry: &str, marks: usize) -> usize {
+    let value = entry.split_once('=').map_or(entry, |(_, value)| value);
+    let at = value.match_indices(is_mark).nth(marks).map_or(0, |(at, _)| at);
+    value[..at].matches('\n').count()
 }
 
 /// Edits the document, and not its JSON, since the order of the rules names the first to object.
@@ -115,7 +123,13 @@ fn apply(source: &Source, change: &Change) -> Result<Policy> {
 impl Table<'_> {
     fn change(&mut self, keys: &[&str], value: Option<Value>, what: String) {
         let path = self.path.iter().cloned().chain(keys.iter().map(|key| (*key).to_owned()));
-        self.changes.push(Change { path: path.collect(), value, what, below: 0, equivalent: None });
+        self.changes.push(Change {
+            path: path.collect(),
+            value,
+            what,
+            after: None,
+            equivalent: None,
+        });
     }
 
     fn list(&self, key: &str) -> Vec<&str> {
@@ -134,8 +148,8 @@ impl Table<'_> {
             for edit in condition::edits(source, ["permit", "require"].contains(&self.kind)) {
                 self.change(&["condition"], Some(edit.source.into()), edit.change);
                 if let Some(change) = self.changes.last_mut() {
-                    (change.below, change.equivalent) =
-                        (source[..edit.at].matches('\n').count(), edit.equivalent);
+                    (change.after, change.equivalent) =
+                        (Some(source[..edit.at].matches(is_mark).count()), edit.equivalent);
                 }
             }
         }

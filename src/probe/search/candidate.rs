@@ -1,7 +1,7 @@
 //! A case under search, held as JSON so that every part of it is changed in one way: by its place,
 //! which is a JSON pointer.
 
-use chrono::{DateTime, FixedOffset, SecondsFormat};
+use chrono::{DateTime, FixedOffset, SecondsFormat, Timelike};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -143,4 +143,9 @@ pub fn in_zone(time: Time, minutes: i32) -> Option<Time> {
 
 pub fn spell(time: Time) -> Value {
     time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
+}
+
+/// Off the whole second, by too little for any rounding to reach the next.
+pub fn a_moment_later(time: Time) -> Option<Time> {
+    time.with_nanosecond(250_000_000)
 }

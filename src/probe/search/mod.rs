@@ -26,7 +26,7 @@ use crate::model::{Case, Exchange, Split, Status};
 use crate::policy::nearby;
 use crate::suite::Suite;
 use crate::target::Fit;
-use crate::transport::interrupt;
+use crate::transport::{Environment, interrupt};
 
 /// How many children are drawn, at most, for one that is worth a trial.
 const DRAWS: u32 = 8;
@@ -64,6 +64,7 @@ pub struct Ground {
     seeds: Vec<Candidate>,
     pool: Pool,
     fit: Fit,
+    secrets: Environment,
 }
 
 #[derive(Default)]
@@ -107,7 +108,12 @@ impl Ground {
             return Err(Diagnostic::new("a search needs open cases to start from"));
         }
         let tools = suite.description.as_ref().map(|described| described.tools.clone());
-        Ok(Self { pool: Pool::new(&seeds, tools.unwrap_or_default()), seeds, fit })
+        Ok(Self {
+            pool: Pool::new(&seeds, tools.unwrap_or_default()),
+            seeds,
+            fit,
+            secrets: suite.environment.clone(),
+        })
     }
 
     /// Searches until the first flaw, or the end of the budget.
@@ -221,7 +227,11 @@ impl Search<'_> {
         self.latest =
             calls.iter().rev().find_map(|call| call.denial.rule.clone()).unwrap_or_default();
         if self.corpus.offer(candidate, &calls, keep) {
-            calls.iter().for_each(|call| self.pool.learn("", &call.result));
+            for mut result in calls.iter().map(|call| call.result.clone()) {
+                // A secret that had been varied would no longer be recognised as one.
+                self.ground.secrets.scrub_json(&mut result);
+                self.pool.learn("", &result);
+            }
         }
         Some(corpus::ran(&calls))
     }
@@ -255,6 +265,11 @@ impl Search<'_> {
                 let mut elsewhere = with(&side);
                 elsewhere.edit_times(root, |time| candidate::in_zone(time, minutes));
                 self.attempt(elsewhere, false);
+            }
+            if nearby::is_time(&side) && place.ends_with("/now") {
+                let mut later = with(&side);
+                later.edit_times(place, candidate::a_moment_later);
+                self.attempt(later, false);
             }
         }
     }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::Ground;
-use super::candidate::{Candidate, in_zone, is_leaf, join, spell, split};
+use super::candidate::{Candidate, a_moment_later, in_zone, is_leaf, join, spell, split};
 use super::pool::{Pool, shape};
 use crate::model::mentions;
 use crate::policy::nearby;
@@ -38,6 +38,8 @@ pub enum Move {
     Add(Part),
     /// Someone else makes the call.
     Impersonate,
+    /// The caller and a record both lack what would be compared.
+    Blank,
     /// A list in the state grows, or changes its order.
     Crowd,
     /// Every time in the case moves by as much, to another hour, weekday, month or year.
@@ -51,7 +53,7 @@ pub enum Move {
 
 /// Each move, and how often it is made.
 #[rustfmt::skip]
-const MOVES: [(Move, u32); 27] = {
+const MOVES: [(Move, u32); 28] = {
     use {Move::*, Part::*};
     [
         (Swap(Arguments), 12), (Slide(Arguments), 6), (Respell(Arguments), 6), (Malform(Arguments), 6),
@@ -59,7 +61,7 @@ const MOVES: [(Move, u32); 27] = {
         (Swap(Principal), 3), (Slide(Principal), 4), (Respell(Principal), 5), (Remove(Principal), 1), (Add(Principal), 1),
         (Swap(State), 4), (Slide(State), 8), (Respell(State), 6), (Remove(State), 4),
         (Slide(Clock), 10), (Respell(Clock), 4), (Respell(Words), 1),
-        (Impersonate, 4), (Crowd, 3), (Travel, 4),
+        (Impersonate, 4), (Blank, 2), (Crowd, 3), (Travel, 4),
         (Repeat, 10), (Race, 3), (Insert, 8), (Reorder, 2), (Drop, 2), (Malform(Words), 1),
     ]
 };
@@ -172,6 +174,7 @@ impl<'a> Varier<'a> {
                 self.put(root, other);
                 Some(())
             }
+            Move::Blank => self.blank(),
             Move::Crowd => self.crowd(),
             Move::Travel => self.travel(),
             Move::Repeat | Move::Race | Move::Insert | Move::Reorder | Move::Drop => {
@@ -261,7 +264,25 @@ impl<'a> Varier<'a> {
             return self.rng.choice(nearby::look_alikes(text)).map(Value::from);
         }
         let (time, offset) = (DateTime::parse_from_rfc3339(text).ok()?, self.rng.choice(OFFSETS)?);
-        in_zone(time, offset).map(spell)
+        let is_clock = place.ends_with("/now") && !place.contains("/args/");
+        if is_clock && self.rng.u8(..4) == 0 { a_moment_later(time) } else { in_zone(time, offset) }
+            .map(spell)
+    }
+
+    fn blank(&mut self) -> Option<()> {
+        let (caller, state) = (self.root(Part::Principal)?, self.root(Part::State)?);
+        let own = self.pick(Part::Principal, &caller, |_, value| value.is_string())?;
+        let sort = shape(self.candidate.get(&own).as_str()?);
+        let theirs = self.pick(Part::State, &state, |_, value| {
+            value.as_str().is_some_and(|text| shape(text) == sort)
+        })?;
+        self.candidate.remove(&theirs);
+        match self.rng.bool() {
+            true if own != caller => self.candidate.remove(&own),
+            _ => self.candidate.set(&own, Value::Null),
+        }
+        self.touched = Some(theirs);
+        Some(())
     }
 
     fn crowd(&mut self) -> Option<()> {
