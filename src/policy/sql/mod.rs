@@ -1,5 +1,6 @@
 //! What a piece of SQL needs leave to do, and the rule that grants it.
 
+mod fields;
 mod name;
 mod survey;
 

@@ -39,6 +39,11 @@ impl Name {
         self.0.iter().nth_back(1).map(|schema| Self(vec![schema.clone()]))
     }
 
+    /// Without its schema.
+    pub fn bare(&self) -> Self {
+        Self(self.0.last().cloned().into_iter().collect())
+    }
+
     /// Each part in quotes unless it is plain, with every character as it is.
     pub fn spelt(&self) -> String {
         self.0.iter().map(|part| quoted(part)).collect::<Vec<_>>().join(".")

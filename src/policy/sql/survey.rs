@@ -1,20 +1,24 @@
 //! Finds the tables, verbs and functions in SQL, as PostgreSQL's privileges count them.
 
+use std::fmt::Display;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ptr;
 
 use sqlparser::ast::{
-    Expr, FromTable, MergeAction, OnConflictAction, OnInsert, Query, Select, SetExpr, Statement,
-    TableFactor, TableObject, Visit, Visitor, visit_expressions,
+    Expr, FromTable, MergeAction, OnConflictAction, OnInsert, Query, Select, SelectItem, SetExpr,
+    Statement, TableAlias, TableFactor, TableObject, Visit, Visitor, visit_expressions,
 };
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::fields::Fields;
 use super::{Access, Name, Verb};
 
 /// A long chain of operators makes a tree that is as deep, and dropping one recurses.
 const MOST_TOKENS: usize = 10_000;
+/// In bytes. The server cuts a longer name short, so that two could be one.
+const LONGEST_NAME: usize = 63;
 
 impl Access {
     pub fn of(sql: &str) -> Self {
@@ -24,6 +28,7 @@ impl Access {
         };
         for statement in &statements {
             let _: ControlFlow<()> = statement.visit(&mut survey);
+            survey.found.functions.extend(std::mem::take(&mut survey.fields).functions());
             if std::mem::take(&mut survey.does_more) {
                 survey.found.statements.insert(statement.to_string());
             }
@@ -32,7 +37,8 @@ impl Access {
     }
 }
 
-/// Refuses text in which the server might see a string or a comment end elsewhere than we do.
+/// Refuses text in which the server might see a string or a comment end elsewhere than we do, or
+/// read a name otherwise.
 fn parse(sql: &str) -> Option<Vec<Statement>> {
     let dialect = PostgreSqlDialect {};
     let tokens = Tokenizer::new(&dialect, sql).tokenize().ok()?;
@@ -57,6 +63,8 @@ fn parse(sql: &str) -> Option<Vec<Statement>> {
         || sql.contains("\\'")
         // To the server, such a space is part of a name.
         || sql.contains(|c: char| c.is_whitespace() && !c.is_ascii())
+        || sql.to_ascii_lowercase().contains("u&\"")
+        || tokens.iter().any(|it| matches!(it, Token::Word(word) if word.value.len() > LONGEST_NAME))
         || tokens.iter().any(hides_comment)
         || tokens.windows(2).any(splits_comment)
     {
@@ -75,14 +83,19 @@ struct Survey {
     scopes: Vec<Scope>,
     /// The tables that are written to, which are not thereby read.
     targets: Vec<*const TableFactor>,
+    /// The locks that reach a query from the one around it.
+    inherited: Vec<(*const Query, Lock)>,
+    fields: Fields,
 }
+
+/// `FOR UPDATE` or one of its kin, which need the right to update, with the name after its `OF`.
+type Lock = Option<Name>;
 
 /// A query that is being visited.
 struct Scope {
     /// Each name in its `WITH`, with the query that must end before the name can be used.
     names: Vec<(Name, Option<*const Query>)>,
-    /// `FOR UPDATE` and its kin need the right to update.
-    locks: bool,
+    locks: Vec<Lock>,
 }
 
 impl Survey {
@@ -90,20 +103,35 @@ impl Survey {
         self.found.tables.entry(table).or_default().extend(verbs);
     }
 
-    fn read(&mut self, table: Name) {
+    fn is_locked(&self, alias: Option<&Name>) -> bool {
+        let mut locks = self.scopes.last().into_iter().flat_map(|scope| &scope.locks);
+        locks.any(|of| of.is_none() || of.as_ref() == alias)
+    }
+
+    fn read(&mut self, table: Name, alias: Option<Name>) {
+        let alias = alias.unwrap_or_else(|| table.bare());
         let mut names = self.scopes.iter().flat_map(|scope| &scope.names);
-        if !names.any(|(name, awaited)| *name == table && awaited.is_none()) {
-            let locks = self.scopes.iter().any(|scope| scope.locks);
-            self.add(table, locks.then_some(Verb::Update).into_iter().chain([Verb::Select]));
+        if names.any(|(name, awaited)| *name == table && awaited.is_none()) {
+            return self.fields.name_other(Some(alias));
         }
+        let locks = self.is_locked(Some(&alias));
+        self.add(table, locks.then_some(Verb::Update).into_iter().chain([Verb::Select]));
+        self.fields.name_table(alias);
+    }
+
+    /// A function in `FROM`.
+    fn call(&mut self, function: Name, alias: &Option<TableAlias>) {
+        self.found.functions.insert(function);
+        self.fields.name_function(name_of(alias));
     }
 
     fn write(&mut self, target: &TableFactor, verbs: impl IntoIterator<Item = Verb>, reads: bool) {
-        let TableFactor::Table { name, args: None, .. } = target else {
+        let TableFactor::Table { name, alias, args: None, .. } = target else {
             self.does_more = true;
             return;
         };
         self.targets.push(target);
+        self.fields.name_table(name_of(alias).unwrap_or_else(|| Name::from(name).bare()));
         self.add(name.into(), verbs.into_iter().chain(reads.then_some(Verb::Select)));
     }
 
@@ -114,7 +142,7 @@ impl Survey {
             match body {
                 SetExpr::SetOperation { left, right, .. } => pending.extend([&**left, &**right]),
                 SetExpr::Table(table) => {
-                    self.read(Name::of(table.schema_name.iter().chain(&table.table_name)));
+                    self.read(Name::of(table.schema_name.iter().chain(&table.table_name)), None);
                 }
                 _ => {}
             }
@@ -122,12 +150,27 @@ impl Survey {
     }
 }
 
-fn names_a_column(statement: &Statement) -> bool {
-    let found = visit_expressions(statement, |expr| match expr {
+fn name_of(alias: &Option<TableAlias>) -> Option<Name> {
+    alias.as_ref().map(|alias| Name::of([&alias.name]))
+}
+
+fn names_a_column(sql: &(impl Visit + Display)) -> bool {
+    let found = visit_expressions(sql, |expr| match expr {
+        Expr::Identifier(word)
+            if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
+        {
+            Continue(())
+        }
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Break(()),
         _ => Continue(()),
     });
-    found.is_break()
+    // The visitor has no hook for `name.*`.
+    found.is_break() || sql.to_string().contains(".*")
+}
+
+fn returns_a_column(returning: &Option<Vec<SelectItem>>) -> bool {
+    let mut items = returning.iter().flatten();
+    items.any(|item| matches!(item, SelectItem::Wildcard(_)) || names_a_column(item))
 }
 
 impl Visitor for Survey {
@@ -144,24 +187,29 @@ impl Visitor for Survey {
                     ),
                     other => (other.is_some(), false),
                 };
-                let more =
-                    [(updates, Verb::Update), (reads || insert.returning.is_some(), Verb::Select)];
+                let more = [
+                    (updates, Verb::Update),
+                    (reads || returns_a_column(&insert.returning), Verb::Select),
+                ];
                 let verbs = more.into_iter().filter_map(|(does, verb)| does.then_some(verb));
                 match &insert.table {
                     TableObject::TableName(name) => {
+                        let alias = insert.table_alias.as_ref().map(|it| Name::of([&it.alias]));
+                        self.fields.name_table(alias.unwrap_or_else(|| Name::from(name).bare()));
+                        self.fields.name_table(Name(vec!["excluded".into()]));
                         self.add(name.into(), verbs.chain([Verb::Insert]))
                     }
                     _ => self.does_more = true,
                 }
             }
             Statement::Update(update) if update.table.joins.is_empty() => {
-                let reads = update.returning.is_some() || names_a_column(statement);
+                let reads = returns_a_column(&update.returning) || names_a_column(statement);
                 self.write(&update.table.relation, [Verb::Update], reads);
             }
             Statement::Delete(delete) if delete.tables.is_empty() => {
                 let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) =
                     &delete.from;
-                let reads = delete.returning.is_some() || names_a_column(statement);
+                let reads = returns_a_column(&delete.returning) || names_a_column(statement);
                 from.iter().for_each(|from| self.write(&from.relation, [Verb::Delete], reads));
             }
             Statement::Merge(merge) => {
@@ -191,7 +239,13 @@ impl Visitor for Survey {
                 (Name::of([&cte.alias.name]), awaited)
             })
         });
-        self.scopes.push(Scope { names: names.collect(), locks: !query.locks.is_empty() });
+        let own = query.locks.iter().map(|lock| lock.of.as_ref().map(|of| Name::from(of).bare()));
+        let inherited = self.inherited.extract_if(.., |(heir, _)| ptr::eq(*heir, query));
+        let locks: Vec<Lock> = own.chain(inherited.map(|(_, lock)| lock)).collect();
+        if let SetExpr::Query(inner) = &*query.body {
+            self.inherited.extend(locks.iter().map(|lock| (ptr::from_ref(&**inner), lock.clone())));
+        }
+        self.scopes.push(Scope { names: names.collect(), locks });
         self.read_bare_tables(&query.body);
         Continue(())
     }
@@ -210,18 +264,32 @@ impl Visitor for Survey {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        let builtin = |name: &str| Name(vec![name.to_owned()]);
         match factor {
             _ if self.targets.contains(&ptr::from_ref(factor)) => {}
-            TableFactor::Table { name, args: None, .. } => self.read(name.into()),
-            TableFactor::Table { name, .. } | TableFactor::Function { name, .. } => {
-                self.found.functions.insert(name.into());
+            TableFactor::Table { name, alias, args: None, .. } => {
+                self.read(name.into(), name_of(alias));
             }
-            _ => {}
+            TableFactor::Table { name, alias, .. } | TableFactor::Function { name, alias, .. } => {
+                self.call(name.into(), alias);
+            }
+            TableFactor::UNNEST { alias, .. } => self.call(builtin("unnest"), alias),
+            TableFactor::XmlTable { alias, .. } => self.call(builtin("xmltable"), alias),
+            TableFactor::JsonTable { alias, .. } => self.call(builtin("json_table"), alias),
+            TableFactor::Derived { subquery, alias, .. } => {
+                if self.is_locked(name_of(alias).as_ref()) {
+                    self.inherited.push((ptr::from_ref(&**subquery), None));
+                }
+                self.fields.name_other(name_of(alias));
+            }
+            TableFactor::NestedJoin { alias, .. } => self.fields.name_other(name_of(alias)),
+            _ => self.does_more = true,
         }
         Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        self.fields.see(expr);
         if let Expr::Function(function) = expr {
             self.found.functions.insert((&function.name).into());
         }
@@ -258,7 +326,23 @@ mod tests {
             ("SELECT * FROM ONLY t", "SELECT t"),
             ("SELECT * FROM t FOR UPDATE", "SELECT t, UPDATE t"),
             ("SELECT * FROM f(1), LATERAL g(2)", "f(), g()"),
+            ("SELECT * FROM a JOIN b ON true FOR UPDATE OF a", "SELECT a, UPDATE a, SELECT b"),
+            ("SELECT * FROM s.a b, b a FOR SHARE OF b", "SELECT b, SELECT s.a, UPDATE s.a"),
+            (
+                "SELECT * FROM (SELECT * FROM a) x, b FOR UPDATE OF x",
+                "SELECT a, UPDATE a, SELECT b",
+            ),
+            ("(SELECT * FROM a, b) FOR UPDATE OF b", "SELECT a, SELECT b, UPDATE b"),
+            (
+                "SELECT * FROM a WHERE n IN (SELECT n FROM b) FOR UPDATE",
+                "SELECT a, UPDATE a, SELECT b",
+            ),
             ("UPDATE t SET n = 1", "UPDATE t"),
+            ("UPDATE t SET n = DEFAULT RETURNING 1", "UPDATE t"),
+            ("UPDATE t SET n = \"default\"", "SELECT t, UPDATE t"),
+            ("UPDATE t SET n = f(t.*)", "SELECT t, UPDATE t, f()"),
+            ("INSERT INTO t VALUES (DEFAULT) RETURNING 1", "INSERT t"),
+            ("INSERT INTO t VALUES (1) RETURNING n", "SELECT t, INSERT t"),
             ("UPDATE t SET n = u.n FROM u", "SELECT t, UPDATE t, SELECT u"),
             ("INSERT INTO t SELECT * FROM u", "INSERT t, SELECT u"),
             (
@@ -278,12 +362,38 @@ mod tests {
     }
 
     #[test]
+    fn a_field_of_anything_but_a_table_counts_as_a_function() {
+        for (sql, expected) in [
+            ("SELECT ('x'::text).pg_read_file", "pg_read_file()"),
+            ("SELECT (0.1::float8).PG_SLEEP.g", "g(), pg_sleep()"),
+            ("SELECT x.f FROM unnest(ARRAY['x']) x", "f(), unnest()"),
+            ("SELECT x.f[1] FROM g() x", "f(), g()"),
+            ("SELECT (t.a).f, t.b[1].g, c[1].h FROM t", "SELECT t, f(), g(), h()"),
+            ("SELECT x.f FROM (VALUES ('x')) x", "f()"),
+            ("WITH t AS (SELECT 1) SELECT t.f FROM t", "f()"),
+            ("SELECT (SELECT t.f FROM g() t) FROM t", "SELECT t, f(), g()"),
+            ("SELECT (SELECT btrim.f FROM trim('x')) FROM t btrim", "SELECT t, f(), trim()"),
+            ("SELECT 1 FROM t; SELECT t.f", "SELECT t, f()"),
+            ("SELECT x.a, u.b[1], s.u.c, x.* FROM t x, s.u", "SELECT s.u, SELECT t"),
+            ("DELETE FROM t x WHERE x.a", "SELECT t, DELETE t"),
+            (
+                "INSERT INTO t AS x VALUES (1) ON CONFLICT (n) DO UPDATE SET n = x.n + excluded.n",
+                "SELECT t, INSERT t, UPDATE t",
+            ),
+        ] {
+            assert_eq!(found(sql), expected, "{sql}");
+        }
+    }
+
+    #[test]
     fn whatever_is_not_understood_stays_a_statement_of_its_own() {
         for sql in [
             "DROP TABLE t",
             "SET ROLE admin",
             "SELECT 1 INTO t",
             "not sql",
+            r#"SELECT U&"\0078".f FROM g() x, t "\0078""#,
+            &format!("SELECT (SELECT {0}a.f FROM g() {0}b) FROM t {0}a", "x".repeat(63)),
             "SELECT date\u{a0}$$; DELETE FROM t; --$$",
             "SELECT 1 END; DELETE FROM t",
             "SELECT 1 #--'\n 1; DELETE FROM t; --'",
