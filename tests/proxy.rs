@@ -150,6 +150,22 @@ fn at_most_once_survives_a_kill_even_in_the_middle_of_a_call() {
 }
 
 #[test]
+fn no_call_is_sent_once_the_log_is_moved_replaced_or_emptied() {
+    for change in ["cp $0 x; mv x $0", "mv $0 x", ": > $0"] {
+        let scratch = deployment(ONCE, "", "");
+        let mut client = Client::of(&scratch, Era::Mute);
+        assert_eq!(client.pay(1), "paid");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", change, "decisions.jsonl"]).current_dir(scratch.path(""));
+        scratch.finish(&mut shell).exits(0);
+        std::fs::remove_file(scratch.path("was-called")).unwrap();
+        assert!(client.pay(2).contains("moved, replaced or changed"), "{change}");
+        assert!(client.pay(3).starts_with("the call was not sent"));
+        assert!(!scratch.path("was-called").exists());
+    }
+}
+
+#[test]
 fn what_a_result_earned_survives_a_restart() {
     let rule = "[[require]]\nid = 'first'\ntools = ['pay']\n\
         condition = \"args.amount == 1 || once(executed('pay') && result.content[0].text == 'paid')\"";

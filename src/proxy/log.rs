@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ use crate::traces::{Entry, Fate, log};
 pub struct Log {
     path: PathBuf,
     file: File,
+    /// In bytes, as this proxy left it.
+    length: u64,
     /// A write failed, so the file may end in half a line, and nothing may follow that.
     is_broken: bool,
 }
@@ -65,7 +67,8 @@ impl Log {
                 history.lacking.clear();
             }
         }
-        Ok((Self { path: path.to_owned(), file, is_broken: false }, history))
+        let length = file.metadata().map_err(unusable)?.len();
+        Ok((Self { path: path.to_owned(), file, length, is_broken: false }, history))
     }
 
     /// Whether the line could be read again: deep nesting cannot.
@@ -83,12 +86,25 @@ impl Log {
             }
             let mut bytes = serde_json::to_vec(line)?;
             bytes.push(b'\n');
+            self.check_in_place()?;
             self.file.write_all(&bytes)?;
-            self.file.sync_data()
+            self.file.sync_data()?;
+            self.length += bytes.len() as u64;
+            self.check_in_place()
         };
         let written = write();
         self.is_broken = written.is_err();
         written.map_err(|error| Diagnostic::io("write", &self.path, &error))
+    }
+
+    /// A restart reads whatever is at the path, so a line that goes anywhere else is lost.
+    fn check_in_place(&self) -> io::Result<()> {
+        let open = self.file.metadata()?;
+        let found = self.path.metadata().map(|it| (it.dev(), it.ino(), it.len()));
+        if found.is_ok_and(|found| found == (open.dev(), open.ino(), self.length)) {
+            return Ok(());
+        }
+        Err(io::Error::other("it was moved, replaced or changed, so the proxy must be restarted"))
     }
 }
 
