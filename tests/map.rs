@@ -103,6 +103,15 @@ fn what_the_script_let_pass_is_an_error_that_names_the_cause() {
         (json!({}), "the map is empty"),
         (json!({"loop": "x", "sessoes": []}), "the map is empty"),
         (json!([]), "a map is an object"),
+        (
+            json!({"sessions": [{"name": "a", "tools": [["t"]]}]}),
+            "tool 1 of session 1 is not an object",
+        ),
+        (json!({"sessoes": [["a", false, false, null, []]]}), "session 1 is not an object"),
+        (
+            json!({"sessions": [{"name": "a", "tools": []}, {"name": "a", "tools": []}]}),
+            "two sessions are named `a`",
+        ),
         (edited("\"privado\":", "\"privada\":"), "did you mean `privado`?"),
         (edited("sessoes", "sessões"), "did you mean `sessoes`?"),
         (edited("\"nova_sessao\":true", "\"humano\":\"false\""), "`humano` must be true or false"),
@@ -116,4 +125,14 @@ fn what_the_script_let_pass_is_an_error_that_names_the_cause() {
         .evalctl(&["map", "map.json"])
         .exits(2)
         .says("the map is empty");
+}
+
+#[test]
+fn a_repeated_name_in_a_map_for_the_script_is_only_a_warning() {
+    let map = json!({"sessoes": [sessao("a", &["privado"]), sessao("a", &["saida"])]});
+    for flags in [&[][..], &["--json"]] {
+        let ran = check(&map, flags).exits(0);
+        assert_eq!(ran.stderr, "aviso: há mais de uma sessão chamada a\n");
+        assert!(!ran.stdout.contains("aviso"));
+    }
 }

@@ -35,6 +35,7 @@ enum Rule {
 impl Map {
     pub(super) fn execute(self) -> Result<Exit> {
         let map = map::Map::read(&Source::read(&self.file)?)?;
+        note(map.warnings());
         let rule = match self.rule {
             Rule::Trifecta => Triad::Trifecta,
             Rule::Two => Triad::Two,

@@ -65,15 +65,43 @@ impl Map {
             let error = Diagnostic::new("a map is an object with `sessions`, or `sessoes`");
             return Err(source.locate(0..0, error));
         }
+        if let Some(error) = misshapen(&value) {
+            return Err(source.locate(0..0, error));
+        }
         let keys: MapKeys = source.json(all).map_err(|error| advise(error, &value))?;
         if keys.sessions.is_empty() {
             return Err(empty());
         }
-        Ok(Self {
+        let map = Self {
             words: if value.get("sessoes").is_some() { &PORTUGUESE } else { &ENGLISH },
             sessions: keys.sessions.into_iter().map(Session::from).collect(),
-        })
+        };
+        // `triade.py` took these, so its maps get only a warning.
+        if let Some(name) = map.repeated().next().filter(|_| !map.words.is_fixed) {
+            let error = Diagnostic::new(format!("two sessions are named `{name}`"));
+            return Err(
+                source.locate(0..0, error.help("give each a name of its own, or merge them"))
+            );
+        }
+        Ok(map)
     }
+}
+
+/// serde would take a list for an object, and give its items to the keys in order.
+fn misshapen(map: &Value) -> Option<Diagnostic> {
+    fn items<'a>(of: &'a Value, keys: [&'a str; 2]) -> impl Iterator<Item = &'a Value> {
+        keys.into_iter().filter_map(|key| of[key].as_array()).flatten()
+    }
+    let mut sessions = items(map, ["sessions", "sessoes"]).zip(1..);
+    let what = sessions.find_map(|(session, number)| {
+        if !session.is_object() {
+            return Some(format!("session {number}"));
+        }
+        let at = items(session, ["tools", "ferramentas"]).position(|tool| !tool.is_object())?;
+        Some(format!("tool {} of session {number}", at + 1))
+    })?;
+    let error = Diagnostic::new(format!("{what} is not an object"));
+    Some(error.help("write it as `{\"name\": …}`, or `{\"nome\": …}`"))
 }
 
 /// Names the key that serde's message leaves out, or gives only in English.

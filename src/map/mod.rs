@@ -3,6 +3,8 @@
 mod file;
 mod words;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -51,6 +53,19 @@ impl Map {
         let names: Vec<&str> =
             self.that_are(Standing::Violated, rule).map(|it| &*it.name).collect();
         (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    /// The name of each session that has an earlier one's.
+    fn repeated(&self) -> impl Iterator<Item = &str> {
+        let mut seen = HashSet::new();
+        self.sessions.iter().map(|it| &*it.name).filter(move |name| !seen.insert(*name))
+    }
+
+    /// For stderr, whatever the form of the report.
+    pub fn warnings(&self) -> String {
+        self.repeated()
+            .map(|name| format!("aviso: há mais de uma sessão chamada {name}\n"))
+            .collect()
     }
 
     pub fn holds(&self, rule: Triad) -> bool {
