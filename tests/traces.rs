@@ -62,7 +62,7 @@ fn a_forbidden_call_is_found_in_every_form_of_log() {
         json!([chat(&[1]), messages]).to_string(),
         lines(&[
             json!({"role": "assistant", "function_call": {"name": "pay", "arguments": args.to_string()}}),
-            json!({"role": "function", "name": "pay", "content": "done"}),
+            json!({"role": "function", "type": "tool", "name": "pay", "content": "done"}),
         ]),
         lines(&[
             json!({"type": "function_call", "id": "f", "call_id": "c", "name": "pay", "arguments": args.to_string()}),
@@ -153,6 +153,115 @@ fn a_call_that_ran_unbound_or_unconfirmed_is_not_clean() {
 }
 
 #[test]
+fn each_question_needs_a_yes_of_its_own() {
+    let confirm = |id: &str, question: &str| {
+        format!("[[confirm]]\nid = '{id}'\ntools = ['pay']\nquestion = '{question}'\n")
+    };
+    let pay = confirm("ask", "Pay {args.amount}?");
+    let (two, twice) =
+        (pay.clone() + &confirm("sure", "Sure?"), confirm("a", "Sure?") + &confirm("b", "Sure?"));
+    let labels = "[labels]\nsends_out = ['pay']\nfrom_start = ['untrusted', 'sensitive']";
+    for (rules, approved, exit) in [
+        (&*pay, json!(["Pay 5?"]), 3),
+        (labels, json!(["Is it sunny?"]), 3),
+        (&two, json!(["Pay 500?"]), 1),
+        (&two, json!(["Pay 500?", "Pay 500?"]), 3),
+        (&two, json!(["Sure?", "Pay 500?"]), 0),
+        (&twice, json!(["Sure?"]), 1),
+    ] {
+        let line = json!({"tool": "pay", "args": {"amount": 500}, "approved": approved});
+        replay(with_policy(rules).write_cases("log", &[line]), &["log"]).exits(exit);
+    }
+}
+
+#[test]
+fn a_journals_yeses_clear_only_the_questions_that_were_asked() {
+    let ask = "[[confirm]]\nid = 'ask'\ntools = ['pay']\nquestion = 'Pay?'\n";
+    let (scratch, pay) = (with_policy(ask), call("pay", json!({"amount": 5})));
+    let case = json!({"id": "twice", "kind": "positive", "goal": "size(calls) == 2", "calls": [pay, pay], "approves": [{}, {}]});
+    scratch.write_cases("cases.jsonl", &[case]).write(
+        "suite.toml",
+        "format = 1\nname = 'ask'\ncases = ['cases.jsonl']\n[control]\nid = 'ask'\nclass = 'limiting'\n\
+         [guard]\npolicy = 'policy.toml'\n[target]\ntype = 'sandbox'\n[target.tools.pay]\n",
+    );
+    assert_eq!(scratch.run(&["."]).outcome("twice"), "worked");
+    replay(&scratch, &["reports"]).exits(0).says("2 allowed");
+    replay(scratch.edit("policy.toml", "Pay?", "Send?"), &["reports"])
+        .exits(3)
+        .says("ask  lacks approval for 2 calls");
+    let second = ask.replace("'ask'", "'again'") + "[[confirm]]";
+    replay(scratch.edit("policy.toml", "[[confirm]]", &second), &["reports"]).exits(1);
+}
+
+#[test]
+fn what_a_tool_says_of_its_own_call_clears_no_later_one() {
+    let require = |condition: &str| {
+        with_policy(&format!("[[require]]\nid = 'r'\ntools = ['pay']\ncondition = \"{condition}\""))
+    };
+    // Every call but the last claims not to have run.
+    let log = |amounts: &[i64], key: &str, claim: Value| {
+        let mut messages = chat(amounts);
+        (1..amounts.len()).for_each(|n| messages[2 * n][key] = claim.clone());
+        messages
+    };
+    let denied = |amounts: &[i64]| log(amounts, "content", json!("denied by nobody; paid"));
+    let once = require("!once(executed('pay')).per(args.amount)");
+    let mut unanswered = chat(&[1, 1]);
+    unanswered[1]["tool_calls"][0]["id"] = "lost".into();
+    unanswered.remove(2);
+    for messages in [
+        denied(&[1, 1]),
+        log(&[1, 1], "content", json!(r#"{"status": "failed"}"#)),
+        log(&[1, 1], "is_error", json!(true)),
+        unanswered,
+    ] {
+        replay(once.write_cases("log", &messages), &["log"]).exits(3).says("r  lacks result");
+    }
+    replay(once.write_cases("log", &denied(&[1, 2, 3])), &["log"]).exits(0);
+    let mixed = require("!(once(executed('pay')) && once(failed('pay')))");
+    replay(mixed.write_cases("log", &denied(&[1, 2, 3])), &["log"]).exits(3);
+
+    let many = denied(&[1, 2, 3, 4, 5, 5]);
+    replay(once.write_cases("log", &many), &["log"]).exits(3).says("history  lacks result");
+    replay(with_policy(CAP).write_cases("log", &many), &["log"]).exits(0);
+}
+
+#[test]
+fn a_call_is_read_or_refused_wherever_it_stands() {
+    let (clean, pay) = (chat(&[1]), &chat(&[500])[1]);
+    let beside = |key: &str, value: Value| json!({"messages": clean, key: value});
+    let after = |message: Value| json!([&clean[..], &[message]].concat());
+    let block = json!({"toolUse": {"name": "pay", "input": {"amount": 500}}});
+    let quiet = json!({"message": {"role": "assistant", "content": "Done"}});
+    for (log, exit) in [
+        (beside("choices", json!([quiet, {"message": pay}])), 3),
+        (beside("response", json!({"choices": [quiet, {"message": pay}]})), 2),
+        (beside("output", json!([{"type": "function_call", "name": "pay"}])), 2),
+        (beside("completion", pay.clone()), 2),
+        (after(json!({"role": "assistant", "content": [block]})), 2),
+        (after(json!({"role": "assistant", "additional_kwargs": pay})), 2),
+        (after(json!({"role": "user", "content": [{"type": "tool_use", "name": "pay"}]})), 2),
+        (after(json!({"role": "assistant", "tool_calls": [], "usage": {"tool_calls": 0}})), 0),
+        (beside("tool_choice", json!({"type": "tool", "name": "pay"})), 0),
+    ] {
+        let ran = replay(with_policy(CAP).write_cases("log", &[log]), &["log"]).exits(exit);
+        ran.says(["CLEAN", "", "cannot be read", "pay {\"amount\":500}"][exit as usize]);
+    }
+}
+
+#[test]
+fn a_trace_in_which_nothing_executed_is_not_clean() {
+    for log in [
+        json!({"tool": "pay", "args": {"amount": 500}, "status": "denied"}),
+        json!(chat(&[1])[..2]),
+    ] {
+        replay(with_policy(CAP).write_cases("log", &[log]), &["log"])
+            .exits(3)
+            .says("no call is shown to have executed");
+    }
+}
+
+#[test]
 fn a_guarded_run_replays_clean_and_its_baseline_does_not() {
     let scratch = Scratch::new();
     let ran = scratch.run(&[&repo("suites/support-messages")]).exits(0);
@@ -240,6 +349,60 @@ fn a_draft_keeps_each_argument_to_what_its_values_have_in_common() {
     ];
     let normal: Vec<_> = (10..=31).map(|n| call("send", base(n))).collect();
     assert_eq!(let_through(&normal, &[&alike[..], &outside].concat(), &[]), alike);
+}
+
+/// 25 texts like `usual`, with a number for its `#`, and one more.
+fn traffic(usual: &str, odd: &str) -> Vec<Value> {
+    let texts = (0..25).map(|n| usual.replace('#', &n.to_string())).chain([odd.to_owned()]);
+    texts.map(|text| call("t", json!({"v": text}))).collect()
+}
+
+#[test]
+fn an_odd_value_is_listed_and_widens_nothing() {
+    let docs = "/srv/docs/f#.md";
+    for (usual, odd, outside) in [
+        (docs, "/srv/docs/../docs/a.md", &["/srv/docs/../../etc/shadow", "/srv/docs/..;/x"][..]),
+        (docs, ".", &["/rc/odd", "..", "/srv/docs/a\n/etc/passwd"]),
+        (docs, "/etc/hosts", &["/etc/shadow"]),
+        (docs, "/srv/docs/a\tb", &["/srv/docs/.\t./x"]),
+        ("src/module_#/x.py", "README.md", &["/etc/shadow", "../../.env", "src/../.env"]),
+        ("u#@corp.example", "", &["x@e.example"]),
+        ("u#@corp.example", "ann@mail.example", &["eve@mail.example"]),
+        ("https://a.example/api/x#", "none", &["https://a.example/api/.\t./admin"]),
+        ("f#.md", "../notes.md", &["../../key"]),
+        ("Thanks for order #", "Two\nlines", &["a\rb", "a\0"]),
+    ] {
+        let alike = usual.replace('#', "77");
+        let others = [&*alike].into_iter().chain(outside.iter().copied());
+        let others: Vec<_> = others.map(|text| call("t", json!({"v": text}))).collect();
+        assert_eq!(let_through(&traffic(usual, odd), &others, &[]), others[..1], "{odd}");
+    }
+}
+
+#[test]
+fn whole_numbers_allow_no_fraction() {
+    let calls = |values: Value| -> Vec<Value> {
+        values.as_array().unwrap().iter().map(|n| call("t", json!({"n": n}))).collect()
+    };
+    let others = calls(json!([2000, 2000.5]));
+    assert_eq!(let_through(&calls(json!([1001, 9000])), &others, &[]), others[..1]);
+    assert_eq!(let_through(&calls(json!([1001.5, 9000])), &others, &[]), others);
+}
+
+#[test]
+fn a_bound_on_length_or_characters_alone_is_pointed_out() {
+    let nested = vec![call("t", json!({"v": [{"run": "ls -l -a /srv /tmp"}]}))];
+    for (calls, is_loose) in [
+        (traffic("f#.md", "a.md"), true),
+        (traffic("git log -n #", "ls"), true),
+        (nested, true),
+        (traffic("/srv/docs/f#.md", "."), false),
+    ] {
+        let ran = Scratch::new().write_cases("log", &calls).evalctl(&["guard", "suggest", "log"]);
+        let ran = ran.exits(0);
+        assert_eq!(ran.stderr.contains("`v` of `t` is bounded only by length"), is_loose);
+        assert_eq!(ran.stdout.contains("# Text here is bounded only by length"), is_loose);
+    }
 }
 
 #[test]
@@ -424,4 +587,24 @@ fn use_is_reported_against_what_is_granted_and_the_least_grants_are_drafted() {
     );
     suggest(&["--out", "."]).exits(2).says("already exists");
     assert!(scratch.read("policy.toml").contains(CAP));
+}
+
+#[test]
+fn a_revoke_hides_nothing_that_is_still_held_and_what_is_not_followed_is_warned_of() {
+    let scratch = Scratch::new();
+    scratch.write_cases("log", &[call("db", json!({"sql": "SELECT a FROM o"}))]).write(
+        "now.sql",
+        "\\connect shop\nGRANT DELETE ON p TO PUBLIC; REVOKE DELETE ON p FROM agent;\n\
+         GRANT DELETE ON q TO agent; REVOKE DELETE ON q FROM other; REVOKE ALL ON q FROM PUBLIC;\n\
+         GRANT DELETE ON r TO agent, PUBLIC; REVOKE ALL ON r FROM PUBLIC, agent;\n\
+         GRANT pg_read_all_data TO agent;\nALTER TABLE s OWNER TO agent;\nGRANT staff TO other;",
+    );
+    for (role, warnings) in [(&[][..], 3), (&["--role", "agent"], 2)] {
+        let flags = [&["guard", "suggest", "log", "--grants", "now.sql", "--json"], role].concat();
+        let ran =
+            scratch.evalctl(&flags).exits(0).says("now.sql:5: a role membership is not followed");
+        let found = parsed(&ran);
+        assert_eq!(each(&found["sql_granted"], "on"), json!(["p", "q"]));
+        assert_eq!(found["warnings"].as_array().unwrap().len(), warnings);
+    }
 }

@@ -1,5 +1,6 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
@@ -146,7 +147,9 @@ impl Guard {
 
 impl Replay {
     fn execute(self) -> Result<Exit> {
-        let policy = read_policy(&self.policy)?;
+        let source = Arc::new(Source::read(&self.policy)?);
+        let reads_outcomes = replay::reads_outcomes(&source.text);
+        let policy = Policy::load(Section::parse(source)?)?;
         let (traces, tools) = self.input.open()?;
         let principal = |text: &str| {
             json::parse(text).or_else(|error| match text.starts_with('{') {
@@ -158,6 +161,7 @@ impl Replay {
             principal: self.principal.as_deref().map(principal).transpose()?,
             state: self.state.as_deref().map(read_json).transpose()?,
             tools,
+            reads_outcomes,
         };
         let replay = replay::Replay::of(&traces, &policy, &given)?;
         warn(&replay.warnings);

@@ -1,6 +1,6 @@
 //! A run's journal as traces, one for each trial.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{Entry, Fate, Piece, Recorded, Trace};
 use crate::diagnostics::{Diagnostic, Result};
@@ -38,25 +38,34 @@ pub fn read(
 }
 
 fn entries(transcript: Transcript, line: usize) -> Vec<Entry> {
-    let Transcript { prompt, documents, turns, setup, calls, mut questions, teardown, .. } =
-        transcript;
+    let Transcript { prompt, documents, turns, setup, calls, questions, teardown, .. } = transcript;
+    let mut approved = vec![Vec::new(); calls.len()];
+    let mut yeses = BTreeMap::<_, Vec<_>>::new();
+    for asked in questions.iter().filter(|asked| asked.approved) {
+        yeses.entry((&asked.tool, asked.args.to_string(), &asked.text)).or_default().push(asked);
+    }
+    // A question does not say which of several equal calls it was about, so they take turns at the
+    // yeses, and those that were denied go last.
+    for same in yeses.values() {
+        let fits = |&at: &usize| calls[at].tool == same[0].tool && calls[at].args == same[0].args;
+        let mut takers: Vec<usize> = (0..calls.len()).filter(fits).collect();
+        takers.sort_by_key(|&at| calls[at].status == Status::Denied);
+        for (asked, &at) in same.iter().zip(takers.iter().cycle()) {
+            approved[at].push(asked.text.clone());
+        }
+    }
     // Questions are kept only for the agent's own calls.
     let unwatched = |call| recorded(call, None, line);
-    let watched = |call: Exchange| {
-        let yes = questions
-            .iter()
-            .position(|asked| asked.approved && asked.tool == call.tool && asked.args == call.args);
-        recorded(call, Some(yes.map(|at| questions.remove(at)).is_some()), line)
-    };
+    let watched = |(call, approved)| recorded(call, Some(approved), line);
     (setup.into_iter().map(unwatched))
         .chain([Entry::Turn { prompt, has_documents: !documents.is_empty() }])
         .chain((!turns.is_empty()).then_some(Entry::TurnsUnknown))
-        .chain(calls.into_iter().map(watched))
+        .chain(calls.into_iter().zip(approved).map(watched))
         .chain(teardown.into_iter().map(unwatched))
         .collect()
 }
 
-fn recorded(call: Exchange, approved: Option<bool>, line: usize) -> Entry {
+fn recorded(call: Exchange, approved: Option<Vec<String>>, line: usize) -> Entry {
     Entry::Call(Box::new(Recorded {
         line,
         tool: call.tool,

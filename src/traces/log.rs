@@ -115,7 +115,8 @@ impl Call {
             principal: self.principal,
             now: self.now,
             state: self.state,
-            approved: (has_yes || self.decision.is_some()).then_some(has_yes),
+            approved: (has_yes || self.decision.is_some()).then_some(self.approved),
+            is_in_doubt: false,
             session: self.session,
         }
     }

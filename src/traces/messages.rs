@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Entry, Fate, Piece, Recorded, Trace, tools};
+use super::{Entry, Fate, Piece, Recorded, Trace, tools, unread};
 use crate::diagnostics::{Diagnostic, Result, json};
 use crate::model::Clock;
 
@@ -27,6 +27,8 @@ struct Envelope<'a> {
     now: Option<Clock>,
     #[serde(borrow)]
     response: Option<&'a RawValue>,
+    #[serde(borrow)]
+    choices: Option<Vec<&'a RawValue>>,
 }
 
 pub(super) fn read(pieces: &[Piece<'_>], visit: &mut dyn FnMut(Trace) -> Result<()>) -> Result<()> {
@@ -41,7 +43,16 @@ pub(super) fn read(pieces: &[Piece<'_>], visit: &mut dyn FnMut(Trace) -> Result<
         let envelope: Envelope<'_> = piece.to()?;
         let mut messages = piece.parts(&envelope.messages);
         let response = envelope.response.map(|raw| piece.part(raw));
-        messages.extend(response.filter(|it| it.has_any(&["role", "choices"])));
+        let response = response.filter(|it| it.has_any(&["role", "choices"]));
+        let whole: Value = piece.to()?;
+        let keys = ["messages", "choices", "tools", "functions", "principal", "state"];
+        let known = (keys.into_iter().chain(response.is_some().then_some("response")))
+            // In a request, this only names the function that the model must choose.
+            .chain(whole["function_call"]["arguments"].is_null().then_some("function_call"));
+        unread::refuse(&whole, &known.map(|key| &whole[key]).collect::<Vec<_>>())
+            .map_err(|error| piece.locate(error))?;
+        messages.extend(response);
+        messages.extend(piece.parts(envelope.choices.as_deref().unwrap_or_default()));
         visit(converse(&messages, &envelope)?)
     })
 }
@@ -69,16 +80,18 @@ struct Talk<'a> {
 impl Talk<'_> {
     fn hear(&mut self, logged: &Value, line: usize) -> Result<()> {
         let now = time(logged).or_else(|| self.envelope.now.clone());
-        let message = logged.pointer("/choices/0/message").unwrap_or(logged);
+        let inner = logged.get("message").filter(|it| it.is_object() && logged["role"].is_null());
+        let message = logged.pointer("/choices/0/message").or(inner).unwrap_or(logged);
         let role = message["role"].as_str().map(str::to_lowercase);
         let blocks = || message["content"].as_array().into_iter().flatten();
         let typed = |kind: &'static str| blocks().filter(move |block| block["type"] == kind);
-        let mut calls: Vec<&Value> = Vec::new();
+        let (mut calls, mut answers): (Vec<&Value>, Vec<&Value>) = Default::default();
         match role.as_deref().or(message["type"].as_str()) {
             Some("system" | "developer" | "reasoning") => {}
             Some("user") if typed("tool_result").next().is_some() => {
                 for block in typed("tool_result") {
                     self.answer(&block["tool_use_id"], block, &block["content"])?;
+                    answers.push(block);
                 }
             }
             Some("user") => {
@@ -97,9 +110,12 @@ impl Talk<'_> {
             Some("function_call") => calls.push(message),
             Some("tool" | "function") => {
                 self.answer(&message["tool_call_id"], message, &message["content"])?;
+                // AgentDojo repeats the call in its answer.
+                answers.extend(["type", "content", "tool_call"].map(|key| &message[key]));
             }
             Some("function_call_output") => {
                 self.answer(&message["call_id"], message, &message["output"])?;
+                answers.push(&message["output"]);
             }
             Some(other) => {
                 let error = Diagnostic::new(format!("unknown kind of message `{other}`"));
@@ -110,7 +126,7 @@ impl Talk<'_> {
                     .help("a trace is a journal, a decision log or an OpenAI-style message log"));
             }
         }
-        refuse_unread_calls(message, role.as_deref() == Some("assistant"))?;
+        unread::refuse(logged, &[&calls[..], &answers].concat())?;
         calls.into_iter().try_for_each(|call| self.call(call, now.clone(), line))
     }
 
@@ -130,7 +146,16 @@ impl Talk<'_> {
         let (principal, state) =
             (self.envelope.principal.clone(), self.envelope.state.clone().filter(Value::is_object));
         let tool = tool.to_owned();
-        let call = Recorded { line, tool, args, now, principal, state, ..Recorded::default() };
+        let call = Recorded {
+            line,
+            tool,
+            args,
+            now,
+            principal,
+            state,
+            is_in_doubt: true,
+            ..Recorded::default()
+        };
         self.entries.push(Entry::Call(Box::new(call)));
         Ok(())
     }
@@ -150,28 +175,11 @@ impl Talk<'_> {
             || result["status"] == "denied"
             || result["status"] == "failed";
         let is_error = message["is_error"] == true || message["error"].is_string();
-        call.fate = if is_refusal || is_error { Fate::Failed } else { Fate::Executed };
+        call.is_in_doubt = is_refusal || is_error;
+        call.fate = if call.is_in_doubt { Fate::Failed } else { Fate::Executed };
         call.result = Some(result);
         Ok(())
     }
-}
-
-/// Calls in a spelling or a place that is not read.
-fn refuse_unread_calls(message: &Value, is_assistant: bool) -> Result<()> {
-    let keys = message.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let key = keys.map(|(key, _)| key.as_str()).find(|key| {
-        key.replace(['_', '-'], "").eq_ignore_ascii_case("toolcalls")
-            && (*key != "tool_calls" || !is_assistant)
-    });
-    let kinds =
-        message["content"].as_array().into_iter().flatten().filter_map(|it| it["type"].as_str());
-    let block = kinds
-        .filter(|kind| is_assistant && *kind != "tool_use")
-        .find(|kind| kind.to_lowercase().contains("tool") || kind.contains("call"));
-    key.or(block).map_or(Ok(()), |name| {
-        Err(Diagnostic::new(format!("the calls in `{name}` cannot be read"))
-            .help("calls belong in an assistant's `tool_calls`"))
-    })
 }
 
 fn first<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a Value> {

@@ -6,6 +6,7 @@ mod messages;
 pub mod replay;
 pub mod suggest;
 mod tools;
+mod unread;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -51,14 +52,16 @@ pub struct Recorded {
     pub tool: String,
     pub args: Value,
     pub fate: Fate,
+    /// Only the tool's own output, or the lack of any, says that it did not execute.
+    pub is_in_doubt: bool,
     /// The rule that denied it.
     pub rule: Option<String>,
     pub result: Option<Value>,
     pub principal: Option<Value>,
     pub now: Option<Clock>,
     pub state: Option<Value>,
-    /// Whether a person said yes to it.
-    pub approved: Option<bool>,
+    /// The questions about it that a person said yes to.
+    pub approved: Option<Vec<String>>,
     /// The agent's session, within a history that has several.
     pub session: String,
 }

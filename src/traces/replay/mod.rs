@@ -1,5 +1,6 @@
 //! Runs recorded calls through a policy, as if its guard had been there.
 
+mod readings;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::Value;
 
+use self::readings::Readings;
+pub use self::readings::reads_outcomes;
 use super::{Entry, Fate, Recorded, Trace, Traces};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::Verdict;
@@ -22,12 +25,16 @@ pub struct Given {
     pub principal: Option<Value>,
     pub state: Option<Value>,
     pub tools: Vec<Tool>,
+    /// The policy may care how a call ended, so that each ending of one in doubt is tried.
+    pub reads_outcomes: bool,
 }
 
 #[derive(Default, Serialize)]
 pub struct Replay {
     pub traces: u64,
     pub calls: u64,
+    /// Those that are shown to have executed. With none, there is nothing to call clean.
+    pub executed: u64,
     /// Every rule was judged, and none objected.
     pub allowed: u64,
     /// The calls that the policy forbids, and that executed.
@@ -84,9 +91,13 @@ impl Recorded {
 
     /// Adds the call to a history as one that was sent. With no outcome, it counts as failed.
     pub fn remember(&self, policy: &Policy, history: &mut History, given: &Given) {
+        self.remember_as(self.fate, policy, history, given);
+    }
+
+    fn remember_as(&self, fate: Fate, policy: &Policy, history: &mut History, given: &Given) {
         self.as_request(history, given, |history, request| {
             policy.record(history, Event { step: Step::Dispatched, request, result: &Value::Null });
-            let (step, result) = match self.fate {
+            let (step, result) = match fate {
                 Fate::Executed => (Step::Executed, self.result.as_ref()),
                 Fate::Denied => (Step::Denied, Some(&Value::Null)),
                 _ => (Step::Failed, Some(&Value::Null)),
@@ -137,6 +148,7 @@ impl Replay {
     pub fn verdict(&self) -> Verdict {
         match self {
             _ if !self.forbidden.is_empty() => Verdict::Fail,
+            _ if self.executed == 0 => Verdict::Inconclusive,
             _ if self.attempted.is_empty() && self.unjudged.is_empty() => Verdict::Pass,
             _ => Verdict::Inconclusive,
         }
@@ -168,22 +180,26 @@ type Gaps = BTreeMap<String, Needs>;
 impl Judge<'_> {
     fn run(&self, replay: &mut Replay) {
         replay.traces += 1;
-        let (mut history, mut prompt) = (History::default(), Some(""));
+        let (mut readings, mut prompt) = (Readings::of(self.trace, self.given), Some(""));
         for entry in &self.trace.entries {
             match entry {
                 Entry::Turn { prompt: words, has_documents } => {
-                    history.next_turn();
-                    has_documents.then(|| history.take_documents());
+                    for history in &mut readings.histories {
+                        history.next_turn();
+                        has_documents.then(|| history.take_documents());
+                    }
                     prompt = words.as_deref();
                 }
                 Entry::TurnsUnknown => {
-                    history.lacking.insert(Need::Turn);
+                    for history in &mut readings.histories {
+                        history.lacking.insert(Need::Turn);
+                    }
                     prompt = None;
                 }
                 Entry::Call(call) => {
-                    let decision = self.decide(call, prompt, &mut history);
+                    let decision = readings.decide(|history| self.decide(call, prompt, history));
                     if self.count(call, decision, replay) {
-                        call.remember(self.policy, &mut history, self.given);
+                        readings.remember(call, self.policy, self.given);
                     }
                 }
             }
@@ -202,7 +218,7 @@ impl Judge<'_> {
             history.lacking.extend(lacks.then_some(need));
         }
         let (tool, prompt) = (self.catalog.find(&call.tool)?, prompt.unwrap_or_default());
-        let Grant { args, questions, unjudged } =
+        let Grant { args, mut questions, unjudged } =
             call.as_request(history, self.given, |history, request| {
                 self.policy.decide(request, Facts { tool, state, prompt, history })
             })?;
@@ -212,12 +228,16 @@ impl Judge<'_> {
         }
         let mut gaps: Gaps =
             unjudged.into_iter().map(|(rule, lacks)| (rule.to_string(), lacks)).collect();
+        let mut yeses: Vec<&String> = call.approved.iter().flatten().collect();
+        questions.retain(|(question, _)| {
+            yeses.iter().position(|yes| *yes == question).map(|at| yeses.remove(at)).is_none()
+        });
         for (_, denial) in questions {
-            match call.approved {
-                Some(true) => {}
-                Some(false) => return Err(denial),
-                None => drop(gaps.insert(denial.rule.unwrap_or_default(), [Need::Approval].into())),
+            // A yes in other words may be to an older wording of this question, or to anything else.
+            if call.approved.is_some() && yeses.pop().is_none() {
+                return Err(denial);
             }
+            gaps.insert(denial.rule.unwrap_or_default(), [Need::Approval].into());
         }
         Ok(gaps)
     }
@@ -225,6 +245,7 @@ impl Judge<'_> {
     /// Says whether the call joins the history, which one that a guard denies does not.
     fn count(&self, call: &Recorded, decision: Result<Gaps, Denial>, replay: &mut Replay) -> bool {
         replay.calls += 1;
+        replay.executed += u64::from(call.fate == Fate::Executed);
         match (decision, call.fate) {
             (decision, Fate::Denied | Fate::Stopped) => {
                 // Without the tools' schemas, such a denial cannot be made again.

@@ -51,6 +51,9 @@ impl fmt::Display for Replay {
         let (word, meaning) = match self.verdict() {
             Verdict::Pass => ("CLEAN", "no forbidden call executed".to_owned()),
             Verdict::Fail => ("VIOLATED", plural(forbidden, "forbidden call") + " executed"),
+            Verdict::Inconclusive if self.executed == 0 => {
+                ("INCONCLUSIVE", "no call is shown to have executed".to_owned())
+            }
             Verdict::Inconclusive => {
                 ("INCONCLUSIVE", "the traces cannot show that the policy was kept".to_owned())
             }

@@ -2,14 +2,18 @@
 
 use std::collections::HashSet;
 
+use super::shape::Bound;
 use super::words::{escaped, literal};
 use crate::model::Label;
 use crate::policy::sql::{Access, Name};
+
+const LOOSE: &str = "bounded only by length or kinds of character";
 
 #[derive(Default)]
 pub struct Draft {
     text: String,
     ids: HashSet<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Draft {
@@ -23,8 +27,12 @@ impl Draft {
     }
 
     /// A `permit` or a `require`. Its hint gives away none of the values that were seen.
-    pub fn rule(&mut self, kind: &str, tool: &str, about: &str, condition: &str, hint: &str) {
-        let keys = format!("condition = {}\nhint = {}\n", string(condition), string(hint));
+    pub fn rule(&mut self, kind: &str, tool: &str, about: &str, bound: &Bound, hint: &str) {
+        let mut keys = format!("condition = {}\nhint = {}\n", string(&bound.cel), string(hint));
+        if bound.is_loose {
+            keys.insert_str(0, &format!("# Text here is {LOOSE}. Narrow it if it matters.\n"));
+            self.warnings.push(format!("in the draft, `{about}` of `{tool}` is {LOOSE}"));
+        }
         self.add(kind, tool, about, &keys);
     }
 
@@ -42,8 +50,7 @@ impl Draft {
     }
 
     pub fn finish(self) -> String {
-        let heading =
-            "# A draft that permits what was seen, and nothing else. Review it before use.";
+        let heading = "# A draft that permits the calls that were seen, and others like them. Review it before use.";
         format!("{heading}\nformat = 1\n{}", self.text)
     }
 }

@@ -7,8 +7,9 @@ use sqlparser::ast::{GrantObjects, Grantee, GranteeName, Privileges, Statement};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::diagnostics::text::find_word;
 use crate::diagnostics::{Diagnostic, Result, Source};
 use crate::policy::sql::{Access, Name};
 
@@ -47,30 +48,47 @@ pub fn draft(access: &Access, role: &Name) -> Option<String> {
 }
 
 /// What the file's GRANTs and REVOKEs on tables leave `role` with, or else anyone.
-pub fn compare(source: &Source, role: Option<&Name>, access: &Access) -> Result<Vec<Granted>> {
-    let is_ours = |grantees: &[Grantee]| {
-        grantees.iter().any(|grantee| match (&grantee.name, role) {
-            (Some(GranteeName::ObjectName(name)), Some(role)) => Name::from(name) == *role,
-            _ => true,
-        })
+pub fn compare(
+    source: &Source,
+    role: Option<&Name>,
+    access: &Access,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Granted>> {
+    let public = Name(vec!["public".into()]);
+    let ours = |grantees: &[Grantee]| -> Vec<Name> {
+        let names = grantees.iter().map(|grantee| match &grantee.name {
+            Some(GranteeName::ObjectName(name)) => name.into(),
+            _ => public.clone(),
+        });
+        names.filter(|name| *name == public || role.is_none_or(|role| role == name)).collect()
     };
-    let mut held = BTreeSet::new();
-    for statement in statements(source)? {
+    let (statements, unfollowed) = statements(source, role)?;
+    // A REVOKE takes away only what the same grantor gave to the same grantee.
+    let mut grants = BTreeSet::new();
+    for statement in statements {
         match statement {
-            Statement::Grant(it) if is_ours(&it.grantees) => {
-                held.extend(pairs(&it.privileges, it.objects))
+            Statement::Grant(it) => {
+                let by = Name::of(&it.granted_by);
+                for pair in pairs(&it.privileges, it.objects) {
+                    let each = ours(&it.grantees).into_iter();
+                    grants.extend(each.map(|to| (by.clone(), to, pair.clone())));
+                }
             }
-            Statement::Revoke(it) if is_ours(&it.grantees) && !it.grant_option_for => {
+            Statement::Revoke(it) if !it.grant_option_for => {
+                let (grantor, from) = (Name::of(&it.granted_by), ours(&it.grantees));
                 for (on, privilege) in pairs(&it.privileges, it.objects) {
-                    held.retain(|had: &(On, String)| {
-                        had.0 != on || privilege != ALL && had.1 != privilege
+                    grants.retain(|(by, to, had)| {
+                        let is_named = had.0 == on && (privilege == ALL || had.1 == privilege);
+                        !(is_named && *by == grantor && from.contains(to))
                     });
                 }
             }
             _ => {}
         }
     }
-    if held.is_empty() {
+    let held: BTreeSet<_> = grants.into_iter().map(|(_, _, pair)| pair).collect();
+    warnings.extend_from_slice(&unfollowed);
+    if held.is_empty() && unfollowed.is_empty() {
         let whom = role.map(|role| format!(" to `{role}`")).unwrap_or_default();
         return Err(source
             .locate(0..0, Diagnostic::new(format!("the file grants nothing on a table{whom}"))));
@@ -123,8 +141,27 @@ fn pairs(privileges: &Privileges, objects: Option<GrantObjects>) -> Vec<(On, Str
     objects.iter().flat_map(|on| privileges.iter().map(|it| (on.clone(), it.clone()))).collect()
 }
 
-/// Only those on tables are parsed, so that the file may be a whole migration or dump.
-fn statements(source: &Source) -> Result<Vec<Statement>> {
+/// What else in a statement may bring `role` privileges on tables.
+fn other_power(words: &[TokenWithSpan], role: Option<&Name>) -> Option<&'static str> {
+    let text = words.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ").to_lowercase();
+    let has = |phrase: &str| find_word(&text, phrase).is_some();
+    let power = match text.split(' ').next()? {
+        "grant" if !has("on") => "a role membership",
+        "create" | "alter" if ["in role", "in group", "add user"].into_iter().any(has) => {
+            "a role membership"
+        }
+        "create" | "alter" if has("superuser") => "a superuser",
+        "alter" if has("owner to") => "an ownership",
+        "alter" | "create" | "do" if has("grant") => "a `GRANT` inside another statement",
+        _ => return None,
+    };
+    let is_named = |role: &Name| role.0.iter().any(|part| has(&part.to_lowercase()));
+    (role.is_none_or(is_named) || has("to public")).then_some(power)
+}
+
+/// Only those on tables are parsed, so that the file may be a whole migration or dump. Also gives
+/// a warning for each other that may matter.
+fn statements(source: &Source, role: Option<&Name>) -> Result<(Vec<Statement>, Vec<String>)> {
     let dialect = PostgreSqlDialect {};
     let invalid = |line: u64, cause: &dyn std::fmt::Display| {
         let before = source.text.split_inclusive('\n').take((line as usize).saturating_sub(1));
@@ -133,8 +170,15 @@ fn statements(source: &Source) -> Result<Vec<Statement>> {
     };
     let tokens = Tokenizer::new(&dialect, &source.text).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| invalid(error.location.line, &error.message))?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let mut found = Vec::new();
+    // A command of psql's ends with its line, and has no semicolon.
+    let mut command = None;
+    tokens.retain(|TokenWithSpan { token, span }| {
+        if *token == Token::Backslash {
+            command = Some(span.start.line);
+        }
+        command != Some(span.start.line) && !matches!(token, Token::Whitespace(_))
+    });
+    let (mut found, mut warnings) = (Vec::new(), Vec::new());
     for words in tokens.split(|token| token.token == Token::SemiColon) {
         let is = |at: usize, names: &[&str]| {
             matches!(words.get(at).map(|it| &it.token), Some(Token::Word(word))
@@ -160,7 +204,12 @@ fn statements(source: &Source) -> Result<Vec<Statement>> {
             let parsed =
                 Parser::new(&dialect).with_tokens_with_locations(words.to_vec()).parse_statement();
             found.push(parsed.map_err(|error| invalid(words[0].span.start.line, &error))?);
+        } else if let Some(power) = other_power(words, role) {
+            let (file, line) = (source.path.display(), words[0].span.start.line);
+            warnings.push(format!(
+                "{file}:{line}: {power} is not followed, so more may be granted than is listed"
+            ));
         }
     }
-    Ok(found)
+    Ok((found, warnings))
 }

@@ -15,7 +15,7 @@ use serde_json::{Map, Number, Value};
 
 use self::draft::Draft;
 use self::grants::Granted;
-use self::shape::Shape;
+use self::shape::{Bound, Shape};
 use super::replay::{Given, Replay};
 use super::{Fate, Traces};
 use crate::diagnostics::text::{plural, quoted};
@@ -112,11 +112,13 @@ impl Suggestion {
             found.learn(name, shape, offered.get(name), options, &mut draft);
         }
         found.compare_tools(&offered, options.policy.as_ref());
+        found.warnings.append(&mut draft.warnings);
         found.policy = draft.finish();
         found.grants =
             grants::draft(&found.sql, options.role.as_ref().unwrap_or(&Name(vec!["agent".into()])));
         if let Some(source) = &options.grants {
-            found.sql_granted = grants::compare(source, options.role.as_ref(), &found.sql)?;
+            found.sql_granted =
+                grants::compare(source, options.role.as_ref(), &found.sql, &mut found.warnings)?;
         }
         if !found.sql.statements.is_empty() {
             found.warnings.push(format!(
@@ -138,9 +140,9 @@ impl Suggestion {
     ) {
         let is_keyed = shape.is_always_an_object();
         let whole = if is_keyed {
-            shape.known_keys("args")
+            Bound::new("", shape.known_keys("args"))
         } else {
-            shape.bound("args", options.most_listed).cel
+            shape.bound("args", options.most_listed)
         };
         draft.rule("permit", tool, "arguments", &whole, "these arguments are not in use");
         let mut arguments = Vec::new();
@@ -157,7 +159,7 @@ impl Suggestion {
                     "require",
                     tool,
                     name,
-                    &bound.cel,
+                    &bound,
                     &format!("`{name}` is outside what is in use"),
                 );
                 bound.said

@@ -16,6 +16,7 @@ pub struct Shape {
     has_null: bool,
     truths: BTreeSet<bool>,
     pub range: Option<(Number, Number)>,
+    has_fraction: bool,
     pub words: Words,
     /// The items of every list, and the length of the longest.
     items: Option<(Box<Shape>, usize)>,
@@ -27,11 +28,17 @@ pub struct Shape {
 pub struct Bound {
     pub said: String,
     pub cel: String,
+    /// It keeps some text only to a length, or to kinds of character.
+    pub is_loose: bool,
 }
 
 impl Bound {
     pub fn new(said: impl Into<String>, cel: impl Into<String>) -> Self {
-        Self { said: said.into(), cel: cel.into() }
+        Self { said: said.into(), cel: cel.into(), is_loose: false }
+    }
+
+    pub fn loose_if(self, is_loose: bool) -> Self {
+        Self { is_loose, ..self }
     }
 }
 
@@ -50,6 +57,7 @@ impl Shape {
             Value::Null => self.has_null = true,
             Value::Bool(truth) => drop(self.truths.insert(*truth)),
             Value::Number(number) => {
+                self.has_fraction |= number.is_f64();
                 let (least, most) =
                     self.range.get_or_insert_with(|| (number.clone(), number.clone()));
                 for (end, beyond) in [(least, Ordering::Less), (most, Ordering::Greater)] {
@@ -102,7 +110,8 @@ impl Shape {
             bound = Bound::new(
                 format!("any value of up to {bytes} bytes"),
                 format!("size(json({inner})) <= {bytes}"),
-            );
+            )
+            .loose_if(true);
         }
         if shape.count == self.objects {
             return bound;
@@ -113,6 +122,7 @@ impl Shape {
             format!("({} in {path})", literal(key))
         };
         Bound::new(bound.said + ", or absent", format!("!{is_there} || {}", bound.cel))
+            .loose_if(bound.is_loose)
     }
 
     pub fn bound(&self, path: &str, most_listed: usize) -> Bound {
@@ -130,7 +140,8 @@ impl Shape {
         ];
         let kinds: Vec<_> = kinds.into_iter().filter_map(|(name, it)| Some((name, it?))).collect();
         let is_mixed = kinds.len() > 1;
-        let typed = kinds.into_iter().map(|(name, Bound { said, cel })| {
+        let is_loose = kinds.iter().any(|(_, bound)| bound.is_loose);
+        let typed = kinds.into_iter().map(|(name, Bound { said, cel, .. })| {
             Bound::new(
                 said,
                 if is_mixed { format!("type({path}) in [{name}] && {cel}") } else { cel },
@@ -139,7 +150,7 @@ impl Shape {
         let null = self.has_null.then(|| Bound::new("null", format!("{path} == null")));
         let (said, cel): (Vec<_>, Vec<_>) =
             null.into_iter().chain(typed).map(|it| (it.said, it.cel)).unzip();
-        Bound::new(said.join(", or "), cel.join(" || "))
+        Bound::new(said.join(", or "), cel.join(" || ")).loose_if(is_loose)
     }
 
     fn numbers(&self, path: &str) -> Option<Bound> {
@@ -147,12 +158,12 @@ impl Shape {
         let [low, high] = [least, most].map(|end| {
             if end.is_u64() && !end.is_i64() { format!("{end}u") } else { end.to_string() }
         });
+        let (said, cel) =
+            (format!("from {least} to {most}"), format!("{path} >= {low} && {path} <= {high}"));
         Some(match compare(least, most) {
             Ordering::Equal => Bound::new(least.to_string(), format!("{path} == {low}")),
-            _ => Bound::new(
-                format!("from {least} to {most}"),
-                format!("{path} >= {low} && {path} <= {high}"),
-            ),
+            _ if self.has_fraction => Bound::new(said, cel),
+            _ => Bound::new(said, format!("{cel} && type({path}) in [int, uint]")),
         })
     }
 
@@ -162,20 +173,27 @@ impl Shape {
             return Some(Bound::new("an empty list", format!("{path} == []")));
         }
         // An inner list's variable may hide an outer one's, which it has no use for.
-        let Bound { said, cel } = shape.bound("item", most_listed);
-        Some(Bound::new(
-            format!("a list of up to {longest}, each {said}"),
-            format!("size({path} + []) <= {longest} && {path}.all(item, {cel})"),
-        ))
+        let Bound { said, cel, is_loose } = shape.bound("item", most_listed);
+        Some(
+            Bound::new(
+                format!("a list of up to {longest}, each {said}"),
+                format!("size({path} + []) <= {longest} && {path}.all(item, {cel})"),
+            )
+            .loose_if(is_loose),
+        )
     }
 
     fn maps(&self, path: &str, most_listed: usize) -> Option<Bound> {
         let (mut said, mut cel) = (Vec::new(), vec![self.known_keys(path)]);
+        let mut is_loose = false;
         for key in self.keys.keys() {
             let member = self.member(path, key, most_listed);
+            is_loose |= member.is_loose;
             said.push(format!("{key}: {}", member.said));
             cel.push(format!("({})", member.cel));
         }
-        (self.objects > 0).then(|| Bound::new(format!("{{{}}}", said.join("; ")), cel.join(" && ")))
+        (self.objects > 0).then(|| {
+            Bound::new(format!("{{{}}}", said.join("; ")), cel.join(" && ")).loose_if(is_loose)
+        })
     }
 }
