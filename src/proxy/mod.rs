@@ -89,7 +89,10 @@ impl Proxy {
         let serving = async {
             match rmcp::serve_server(self.0, rmcp::transport::stdio()).await {
                 Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
-                Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+                Err(
+                    ServerInitializeError::ConnectionClosed(_)
+                    | ServerInitializeError::TransportError { .. },
+                ) => Ok(()),
                 Err(error) => Err(format!(
                     "the client's handshake failed: {}",
                     lower_first(&error.to_string())
