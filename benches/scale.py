@@ -1,43 +1,21 @@
-"""Times whole runs of a release build: python3 benches/scale.py [PATH_TO_EVALCTL]
+"""Times whole runs of a release build: python3 benches/scale.py [NAME...]
 
 Everything is synthetic, and the only server is one that this script starts on loopback.
 """
 
 import asyncio
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-EVALCTL = str(Path(sys.argv[1] if len(sys.argv) > 1 else ROOT / "target/release/evalctl").resolve())
+from measure import ROOT, cost, median, release
+
+evalctl = partial(cost, release())
 DELAY, JOBS = 0.2, 256
-
-
-@dataclass
-class Cost:
-    seconds: float
-    mebibytes: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.mebibytes:.0f} MiB"
-
-
-def evalctl(*args: str | Path) -> Cost:
-    """Runs a command that must succeed."""
-    started = time.perf_counter()
-    child = subprocess.Popen([EVALCTL, *args], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        sys.exit(f"evalctl {args[0]} ended with {os.waitstatus_to_exitcode(status)}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
 def refunds(count: int) -> Iterator[str]:
@@ -55,13 +33,18 @@ def write_cases(suite: Path, count: int) -> None:
 
 
 def callbacks(folder: Path) -> str:
-    runs = [evalctl("run", ROOT / "suites/callbacks", "--out", folder / str(n)) for n in range(21)]
-    return f"{statistics.median(run.seconds for run in runs) * 1000:.0f} ms"
+    runs = (evalctl("run", ROOT / "suites/callbacks", "--out", folder / str(n)) for n in range(21))
+    return str(median(runs))
 
 
-def sandbox(folder: Path, count: int) -> str:
+def sandbox(folder: Path, count: int, reply: int = 0) -> str:
+    """The starter suite, with its guard and baseline. Each reply is padded by `reply` bytes."""
     evalctl("init", folder)
     write_cases(folder, count)
+    suite = folder / "suite.toml"
+    padded = f"'refunded': args.amount, 'pad': '{'x' * reply}'"
+    if reply:
+        suite.write_text(suite.read_text().replace("'refunded': args.amount", padded))
     run = evalctl("run", folder, "--out", folder / "out")
     return f"{run}; verify {evalctl('verify', next(folder.glob('out/*/*')))}"
 
@@ -97,14 +80,17 @@ def slow_target(folder: Path) -> str:
 
 def main() -> None:
     measures: dict[str, Callable[[Path], str]] = {
-        "suites/callbacks": callbacks,
-        f"{JOBS} jobs, {DELAY * 1000:.0f} ms a call": slow_target,
-        "100,000 cases": lambda folder: sandbox(folder, 100_000),
-        "1,000,000 cases": lambda folder: sandbox(folder, 1_000_000),
+        "callbacks": callbacks,
+        "slow-target": slow_target,
+        "100k": partial(sandbox, count=100_000),
+        "100k-10kB-replies": partial(sandbox, count=100_000, reply=10_000),
+        "1M": partial(sandbox, count=1_000_000),
     }
-    for name, measure in measures.items():
+    if unknown := set(sys.argv[1:]) - set(measures):
+        sys.exit(f"unknown measure {', '.join(unknown)}; there are {', '.join(measures)}")
+    for name in sys.argv[1:] or measures:
         with tempfile.TemporaryDirectory() as folder:
-            print(f"{name:26}{measure(Path(folder))}", flush=True)
+            print(f"{name:19}{measures[name](Path(folder))}", flush=True)
 
 
 if __name__ == "__main__":

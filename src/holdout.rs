@@ -30,13 +30,13 @@ impl Access {
     pub fn open(
         &self,
         path: &Path,
-        bytes: &[u8],
-        decode: impl FnOnce(&[u8]) -> Result<Source>,
+        bytes: Vec<u8>,
+        decode: impl FnOnce(Vec<u8>) -> Result<Source>,
     ) -> Result<Option<Source>> {
         let source = match (self.skip, is_sealed(path)) {
             (true, _) => None,
             (false, false) => Some(decode(bytes)?),
-            (false, true) => self.unseal(path, bytes)?.map(|plain| decode(&plain)).transpose()?,
+            (false, true) => self.unseal(path, &bytes)?.map(decode).transpose()?,
         };
         Ok(source.map(|source| Source { confidential: true, ..source }))
     }

@@ -142,7 +142,6 @@ impl Status {
         Ok(match &self.signers {
             Some(allowed) => checked.principals(allowed)?.into_iter().flatten().collect(),
             None => checked
-                .evidence
                 .signatures
                 .iter()
                 .map(|signature| format!("{} (unchecked)", signature.signer))

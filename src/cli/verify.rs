@@ -72,7 +72,7 @@ impl Verify {
         let principals =
             self.signers.as_ref().map(|allowed| checked.principals(allowed)).transpose()?;
         for (index, (signature, key)) in
-            checked.evidence.signatures.iter().zip(&checked.keys).enumerate()
+            checked.signatures.iter().zip(&checked.keys).enumerate()
         {
             lines.push(match principals.as_ref().map(|principals| &principals[index]) {
                 Some(Some(principal)) => ("signed by", format!("{principal}, with {key}")),

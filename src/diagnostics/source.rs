@@ -1,5 +1,6 @@
 //! A user's file as text, and places in it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,22 +23,25 @@ impl Source {
     /// Reads UTF-8, or UTF-16 that has a byte-order mark.
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = file::read(path).map_err(|error| Diagnostic::io("read", path, &error))?;
-        Self::decode(path, &bytes)
+        Self::decode(path, bytes)
     }
 
-    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
-        Self::decode_as(encoding_rs::UTF_8, path, bytes)
+    pub fn decode(path: &Path, bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::decode_as(encoding_rs::UTF_8, path, bytes.into())
     }
 
     /// A byte-order mark overrules `encoding`.
-    pub fn decode_as(encoding: &'static Encoding, path: &Path, bytes: &[u8]) -> Result<Self> {
-        let (text, encoding, malformed) = encoding.decode(bytes);
-        let source = Self {
-            path: path.to_owned(),
-            text: text.into_owned(),
-            sha256: sha256(bytes),
-            confidential: false,
+    pub fn decode_as(encoding: &'static Encoding, path: &Path, mut bytes: Vec<u8>) -> Result<Self> {
+        let (sha256, (text, encoding, malformed)) = (sha256(&bytes), encoding.decode(&bytes));
+        let text = match text {
+            Cow::Owned(text) => text,
+            // A large file is not held twice.
+            Cow::Borrowed(text) => {
+                bytes.drain(..bytes.len() - text.len());
+                String::from_utf8(bytes).unwrap_or_default()
+            }
         };
+        let source = Self { path: path.to_owned(), text, sha256, confidential: false };
         if malformed || source.text.contains('\0') {
             let at = source.text.find([char::REPLACEMENT_CHARACTER, '\0']).unwrap_or(0);
             let error = Diagnostic::new(format!("the file is not valid {} text", encoding.name()));

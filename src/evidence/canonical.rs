@@ -1,89 +1,146 @@
-//! A record's RFC 8785 form, which is what is hashed and signed. It is made a few rows at a time,
-//! on every core, so that a large record is never held twice.
+//! A record's RFC 8785 form, which is what is hashed and signed. As a record has only ASCII keys
+//! and small whole numbers, that is compact JSON with the keys in order. It is made a few rows at
+//! a time, on every core, so that a large record is never held twice.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
-use serde::Serialize;
-use serde_json::Value;
+use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Number, Value, json};
 
 use super::Record;
-use crate::diagnostics::{Diagnostic, Hasher, Result};
+use crate::diagnostics::Hasher;
 
 const ROWS: &str = "cases";
 
-fn put(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
-    serde_json_canonicalizer::to_writer(value, out)
-        .map_err(|error| Diagnostic::new(error.to_string()))
+/// A stored record, with its rows still unread.
+pub struct Stored<'a> {
+    /// Its list of rows is empty.
+    head: Value,
+    rows: Vec<&'a RawValue>,
 }
 
-/// The whole of it.
-pub fn bytes(record: &Value) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    put(record, &mut bytes).map(|()| bytes)
-}
-
-/// The digest of an object that has `fields`, with `rows` for the value of `cases`.
-fn digest<'a, R: Sync>(
-    fields: impl Iterator<Item = (&'a String, &'a Value)>,
+/// Hands `sink` the canonical form of `head`, with `rows` in its empty list.
+fn spell<R: Sync>(
+    head: &Value,
     rows: &[R],
-    put_row: impl Fn(&R, &mut Vec<u8>) -> Result<()> + Sync,
-) -> Result<String> {
-    let mut fields: Vec<_> = fields.collect();
-    fields.sort_by(|a, b| a.0.encode_utf16().cmp(b.0.encode_utf16()));
-    let mut hasher = Hasher::default();
-    for (at, (key, value)) in fields.into_iter().enumerate() {
-        let mut field = vec![if at == 0 { b'{' } else { b',' }];
-        put(key, &mut field)?;
-        field.push(b':');
+    value_of: impl Fn(&R) -> Value + Sync,
+    mut sink: impl FnMut(&[u8]),
+) {
+    let Some(fields) = head.as_object().filter(|_| !rows.is_empty()) else {
+        return sink(head.to_string().as_bytes());
+    };
+    for (at, (key, value)) in fields.iter().enumerate() {
+        sink(format!("{}{}:", if at == 0 { '{' } else { ',' }, json!(key)).as_bytes());
         if key != ROWS {
-            put(value, &mut field).map(|()| hasher.update(&field))?;
+            sink(value.to_string().as_bytes());
             continue;
         }
-        field.push(b'[');
-        hasher.update(&field);
-        let spell = |rows: &[R]| {
-            rows.iter().try_fold(Vec::new(), |mut bytes, row| {
+        let listed = |rows: &[R]| {
+            rows.iter().fold(Vec::new(), |mut bytes, row| {
                 bytes.push(b',');
-                put_row(row, &mut bytes).map(|()| bytes)
+                // Neither a value nor a vector can fail.
+                let _ = serde_json::to_writer(&mut bytes, &value_of(row));
+                bytes
             })
         };
-        let mut is_first = true;
-        for batch in rows.chunks(1 << 13) {
-            for bytes in batch.par_chunks(1 << 9).map(spell).collect::<Result<Vec<_>>>()? {
-                hasher.update(&bytes[usize::from(std::mem::take(&mut is_first))..]);
-            }
+        for (at, batch) in rows.chunks(1 << 13).enumerate() {
+            let mut parts: Vec<_> = batch.par_chunks(1 << 7).map(listed).collect();
+            parts[0][0] = if at == 0 { b'[' } else { b',' };
+            parts.iter().for_each(|part| sink(part));
         }
-        hasher.update(b"]");
+        sink(b"]");
     }
-    hasher.update(b"}");
-    Ok(hasher.finish().to_string())
+    sink(b"}");
 }
 
 /// `record` is left as it was.
-pub fn digest_of_record(record: &mut Record) -> Result<String> {
-    let rows = std::mem::take(&mut record.cases);
-    let head = serde_json::json!(record);
+pub fn digest(record: &mut Record) -> String {
+    let (rows, mut hasher) = (std::mem::take(&mut record.cases), Hasher::default());
+    spell(&json!(record), &rows, |row| json!(row), |bytes| hasher.update(bytes));
     record.cases = rows;
-    digest(head.as_object().into_iter().flatten(), &record.cases, put)
+    hasher.finish().to_string()
 }
 
-pub fn digest_of_value(record: &Value) -> Result<String> {
-    match record.as_object().zip(record[ROWS].as_array()) {
-        Some((fields, rows)) => digest(fields.iter(), rows, put),
-        None => bytes(record).map(|bytes| crate::diagnostics::sha256(&bytes)),
+/// `text` has been parsed before, so it does not fail.
+fn value_of(text: &RawValue) -> Value {
+    serde_json::from_str(text.get()).unwrap_or_default()
+}
+
+impl<'a> Stored<'a> {
+    /// `record` must have been read as strict JSON.
+    pub fn of(record: &'a RawValue) -> Self {
+        let split = || {
+            let mut fields: BTreeMap<String, &RawValue> =
+                serde_json::from_str(record.get()).ok()?;
+            let rows = serde_json::from_str(fields.remove(ROWS)?.get()).ok()?;
+            let fields = fields.into_iter().map(|(key, text)| (key, value_of(text)));
+            Some(Self { head: fields.chain([(ROWS.into(), json!([]))]).collect(), rows })
+        };
+        split().unwrap_or_else(|| Self { head: value_of(record), rows: Vec::new() })
+    }
+
+    /// All but its rows.
+    pub fn into_head(self) -> Value {
+        self.head
+    }
+
+    pub fn spell(&self, sink: impl FnMut(&[u8])) {
+        spell(&self.head, &self.rows, |row| value_of(row), sink);
+    }
+
+    /// Its digest, or a number in it that RFC 8785 would spell as a double.
+    pub fn digest(&self) -> Result<String, Number> {
+        let (found, mut hasher) = (OnceLock::new(), Hasher::default());
+        let look_into = |value: &Value| inexact(value).map(|it| found.get_or_init(|| it.clone()));
+        let row_of = |text: &&RawValue| {
+            let row = value_of(text);
+            look_into(&row);
+            row
+        };
+        look_into(&self.head);
+        spell(&self.head, &self.rows, row_of, |bytes| hasher.update(bytes));
+        found.into_inner().map_or_else(|| Ok(hasher.finish().to_string()), Err)
+    }
+
+    pub fn record(&self) -> serde_json::Result<Record> {
+        let mut record = Record::deserialize(&self.head)?;
+        record.cases.reserve_exact(self.rows.len());
+        for batch in self.rows.chunks(1 << 13) {
+            let rows: Vec<_> = batch.par_iter().map(|row| serde_json::from_str(row.get())).collect();
+            rows.into_iter().try_for_each(|row| row.map(|row| record.cases.push(row)))?;
+        }
+        Ok(record)
     }
 }
 
-/// `None` if the text is not that of a record.
-pub fn digest_of_text(record: &RawValue) -> Option<String> {
-    let parse = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).ok();
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(record.get()).ok()?;
-    let rows: Vec<&RawValue> = serde_json::from_str(fields.get(ROWS)?.get()).ok()?;
-    let value = |(key, raw): (String, &RawValue)| {
-        (key != ROWS).then(|| parse(raw)).unwrap_or(Some(Value::Null)).map(|value| (key, value))
-    };
-    let head: BTreeMap<_, _> = fields.into_iter().map(value).collect::<Option<_>>()?;
-    digest(head.iter(), &rows, |row, out| put(&parse(row), out)).ok()
+fn inexact(value: &Value) -> Option<&Number> {
+    match value {
+        Value::Number(number) => {
+            number.as_u64().is_none_or(|whole| whole > 1 << 53).then_some(number)
+        }
+        Value::Array(items) => items.iter().find_map(inexact),
+        Value::Object(entries) => entries.values().find_map(inexact),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_form_is_that_of_rfc_8785_with_any_number_of_rows() {
+        let text: String = ('\0'..'\u{200}').chain(['\u{2028}', '\u{ffff}', '🙂']).collect();
+        let rows = |count| (0..count).map(|n| json!({"b": n, "a": [null]})).collect::<Value>();
+        for cases in [rows(0), rows(1), rows(20_000), json!("no list")] {
+            let record = json!({"z": text, "Z": 1u64 << 53, "cases": cases, "": {"b": true, "a": {}}});
+            let pretty = RawValue::from_string(format!("{record:#}")).unwrap();
+            let mut ours = Vec::new();
+            Stored::of(&pretty).spell(|bytes| ours.extend(bytes));
+            assert!(ours == serde_json_canonicalizer::to_vec(&record).unwrap());
+        }
+    }
 }

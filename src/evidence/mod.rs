@@ -171,11 +171,7 @@ impl Evidence {
     /// The record of a finished journal. Nothing else goes into it.
     pub fn of(journal: &Path) -> Result<Self> {
         let mut record = ledger::record(journal)?;
-        Ok(Self {
-            sha256: canonical::digest_of_record(&mut record)?,
-            record,
-            signatures: Vec::new(),
-        })
+        Ok(Self { sha256: canonical::digest(&mut record), record, signatures: Vec::new() })
     }
 }
 

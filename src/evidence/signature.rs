@@ -4,6 +4,7 @@
 //! option of an `allowed_signers` file, and it is what an auditor will check with.
 
 use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,7 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Evidence, canonical, file_at};
+use super::canonical::Stored;
+use super::{Evidence, file_at};
 use crate::diagnostics::{Diagnostic, Result, Source};
 use crate::model::Label;
 
@@ -53,12 +55,21 @@ fn keygen(command: impl FnOnce(&mut Command) -> &mut Command) -> Result<Result<S
 }
 
 impl Message {
-    pub fn of(record: &serde_json::Value) -> Result<Self> {
+    pub fn of(record: &Stored<'_>) -> Result<Self> {
         let folder = tempfile::tempdir()
             .map_err(|error| Diagnostic::io("write in", &std::env::temp_dir(), &error))?;
-        let message = Self { folder };
-        message.put("record", &canonical::bytes(record)?)?;
-        Ok(message)
+        let path = folder.path().join("record");
+        let write = || {
+            let (mut file, mut written) = (File::create(&path)?, Ok(()));
+            record.spell(|bytes| {
+                if written.is_ok() {
+                    written = file.write_all(bytes);
+                }
+            });
+            written
+        };
+        write().map_err(|error| Diagnostic::io("write", &path, &error))?;
+        Ok(Self { folder })
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<PathBuf> {
@@ -174,14 +185,17 @@ impl Signer {
                 .map_err(unlockable)?;
         folder.lock().map_err(unlockable)?;
         let checked = super::check(&path)?.sound(&path)?;
-        let message = Message::of(&checked.evidence.record)?;
-        let signature =
-            Signature { signer: self.name.to_string(), sshsig: message.sign(&self.key)? };
-        let key = message.key_of(&signature)?;
-
         // The record's own text is carried over as it stands.
         let source = Source::read(&path)?;
         let stored: Evidence<&RawValue> = source.json(0..source.text.len())?;
+        let record = Stored::of(stored.record);
+        if record.digest() != Ok(checked.sha256) {
+            return Err(Diagnostic::new(format!("`{}` changed as it was read", path.display())));
+        }
+        let message = Message::of(&record)?;
+        let signature =
+            Signature { signer: self.name.to_string(), sshsig: message.sign(&self.key)? };
+        let key = message.key_of(&signature)?;
         let others = stored
             .signatures
             .into_iter()

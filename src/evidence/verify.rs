@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::signature::Message;
+use super::canonical::Stored;
+use super::signature::{Message, Signature};
 use super::{
-    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict, canonical,
+    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict,
     file_at, ledger, verdict,
 };
 use crate::diagnostics::text::quoted;
@@ -23,7 +23,10 @@ const TOLERANCE: f64 = 1e-7;
 
 /// A record's file, as it was found.
 pub struct Checked {
-    pub evidence: Evidence<Value>,
+    pub sha256: String,
+    pub signatures: Vec<Signature>,
+    /// What the signatures are over, if there are any.
+    message: Option<Message>,
     /// `None` if it was altered past reading.
     pub record: Option<Record>,
     /// Each way in which it does not hold together. None, if it is sound.
@@ -39,26 +42,25 @@ pub fn check(path: &Path) -> Result<Checked> {
     let path = file_at(path);
     let source = Source::read(&path)?;
     let not_a_record = |cause: Diagnostic| cause.help("this is not an evidence record");
-    let evidence: Evidence<Value> = source.json(0..source.text.len()).map_err(not_a_record)?;
+    let Evidence { record, sha256, signatures } =
+        source.json(0..source.text.len()).map_err(not_a_record)?;
+    let (stored, mut problems) = (Stored::of(record), Vec::new());
+    match stored.digest() {
+        Ok(digest) if digest == sha256 => {}
+        Ok(_) => problems.push("the digest does not match the record".to_owned()),
+        Err(number) => problems.push(format!("the number {number} cannot stand in a record")),
+    }
+    let message = (!signatures.is_empty()).then(|| Message::of(&stored)).transpose()?;
+    let (record, head) = (stored.record(), stored.into_head());
     drop(source);
-    let mut problems = Vec::new();
-    if canonical::digest_of_value(&evidence.record)? != evidence.sha256 {
-        problems.push("the digest does not match the record".to_owned());
-    }
-    if let Some(number) = inexact_number(&evidence.record) {
-        problems.push(format!("the number {number} cannot stand in a record"));
-    }
-    let record = match (
-        evidence.record.get("format").and_then(Value::as_u64),
-        Record::deserialize(&evidence.record),
-    ) {
+    let record = match (head.get("format").and_then(Value::as_u64), record) {
         (Some(format), _) if format > u64::from(FORMAT) && problems.is_empty() => {
             let error =
                 Diagnostic::new(format!("record format {format} is unknown to this evalctl"));
             return Err(error.help("check it with a later release"));
         }
         (_, Ok(record)) if record.format == FORMAT => Some(record),
-        _ if !problems.is_empty() && evidence.record.get("verdict").is_some() => None,
+        _ if !problems.is_empty() && head.get("verdict").is_some() => None,
         (_, found) => {
             let cause = found.map_or_else(
                 |error| json::explain(&error).to_string(),
@@ -71,15 +73,14 @@ pub fn check(path: &Path) -> Result<Checked> {
     let with_journal = journal.is_file();
     if let Some(record) = &record {
         let (of_rows, of_journal) = rayon::join(
-            || against_rows(record, &evidence.record),
+            || against_rows(record, &head),
             || with_journal.then(|| against_journal(record, &journal)).flatten(),
         );
         problems.extend(of_rows.into_iter().chain(of_journal));
     }
     let mut keys = Vec::new();
-    if !evidence.signatures.is_empty() {
-        let message = Message::of(&evidence.record)?;
-        for signature in &evidence.signatures {
+    if let Some(message) = &message {
+        for signature in &signatures {
             match message.key_of(signature)? {
                 Some(key) => keys.push(key),
                 None => problems.push(format!(
@@ -89,7 +90,7 @@ pub fn check(path: &Path) -> Result<Checked> {
             }
         }
     }
-    Ok(Checked { evidence, record, problems, with_journal, keys })
+    Ok(Checked { sha256, signatures, message, record, problems, with_journal, keys })
 }
 
 impl Checked {
@@ -107,19 +108,15 @@ impl Checked {
 
     /// For each signature, whose it is according to an `allowed_signers` file.
     pub fn principals(&self, allowed: &Path) -> Result<Vec<Option<String>>> {
-        let message = Message::of(&self.evidence.record)?;
         let allowed = Source::read(allowed)?;
-        self.evidence
-            .signatures
-            .iter()
-            .map(|signature| message.principal_of(signature, &allowed.text))
-            .collect()
+        let Some(message) = &self.message else { return Ok(Vec::new()) };
+        self.signatures.iter().map(|it| message.principal_of(it, &allowed.text)).collect()
     }
 }
 
 /// A record that must be sound.
 pub fn open(path: &Path) -> Result<Evidence> {
-    let Checked { evidence: Evidence { sha256, signatures, .. }, record, .. } =
+    let Checked { sha256, signatures, record, .. } =
         check(path)?.sound(path)?;
     let record =
         record.ok_or_else(|| Diagnostic::new(format!("`{}` is not a record", path.display())))?;
@@ -129,7 +126,7 @@ pub fn open(path: &Path) -> Result<Evidence> {
 pub(super) fn digest_holds(path: &Path) -> bool {
     let holds = |source: Source| {
         let evidence: Evidence<&RawValue> = source.json(0..source.text.len())?;
-        Ok(canonical::digest_of_text(evidence.record) == Some(evidence.sha256))
+        Ok(Stored::of(evidence.record).digest() == Ok(evidence.sha256))
     };
     Source::read(path).and_then(holds).unwrap_or(false)
 }
@@ -160,18 +157,6 @@ pub fn superseded(path: &Path) -> Option<String> {
             head.revision, latest.revision, latest.verdict
         ))
     })
-}
-
-/// The canonical form writes numbers as doubles, so others could be changed unseen.
-fn inexact_number(value: &Value) -> Option<&serde_json::Number> {
-    match value {
-        Value::Number(number) => {
-            number.as_u64().is_none_or(|whole| whole > 1 << 53).then_some(number)
-        }
-        Value::Array(items) => items.iter().find_map(inexact_number),
-        Value::Object(entries) => entries.values().find_map(inexact_number),
-        _ => None,
-    }
 }
 
 fn against_rows(record: &Record, stated: &Value) -> Vec<String> {

@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::header::{Git, Header, Part, Provenance, Variable};
 pub use self::lineage::{Earlier, Fingerprints, Lineage, Past, Standing};
-use self::read::Lines;
-pub use self::read::read;
+pub use self::read::{read, trials};
 pub use self::remains::{Remains, header};
 pub use self::write::Writer;
 use crate::model::{Arm, Label, Variant, is_default};
@@ -50,13 +49,6 @@ pub struct Entry<T> {
     /// Absent for a held-out case.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     pub transcript: Option<T>,
-}
-
-impl<T> Entry<T> {
-    pub fn map<U>(self, read: impl FnOnce(T) -> Option<U>) -> Entry<U> {
-        let Self { case, arm, variant, repeat, more, finding, transcript } = self;
-        Entry { case, arm, variant, repeat, more, finding, transcript: transcript.and_then(read) }
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,11 +1,13 @@
 //! What can be kept of a journal whose run was cut short.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::{Header, Line, Lines};
+use super::{Header, Line, read};
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::Kind;
 use crate::suite::Planned;
@@ -19,20 +21,51 @@ pub struct Remains {
     pub changed: Vec<String>,
 }
 
-/// The next line; `None` at the end, or at a last line that is torn.
-fn next_whole(lines: &mut Lines) -> Result<Option<Line<IgnoredAny>>> {
-    if !lines.advance()? || !lines.is_ended() {
-        return Ok(None);
+struct Lines<'a> {
+    path: &'a Path,
+    reader: BufReader<File>,
+    line: Vec<u8>,
+    number: u64,
+    /// Of the end of the current line.
+    offset: u64,
+}
+
+impl<'a> Lines<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| Diagnostic::io("read", path, &error))?;
+        let reader = BufReader::with_capacity(1 << 16, file);
+        Ok(Self { path, reader, line: Vec::new(), number: 0, offset: 0 })
     }
-    match lines.parse() {
-        Err(error) if lines.advance()? => Err(error),
-        line => Ok(line.ok()),
+
+    /// Moves to the next line, and says whether there is one.
+    fn advance(&mut self) -> Result<bool> {
+        self.line.clear();
+        let read = self.reader.read_until(b'\n', &mut self.line);
+        let read = read.map_err(|error| Diagnostic::io("read", self.path, &error))?;
+        self.number += 1;
+        self.offset += read as u64;
+        Ok(read > 0)
+    }
+
+    /// The next line; `None` at the end, or at a last line that is torn.
+    fn next_whole(&mut self) -> Result<Option<Line<IgnoredAny>>> {
+        if !self.advance()? || !self.line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        match read::text(&self.line).and_then(read::parse).map_err(|cause| self.locate(cause)) {
+            Err(error) if self.advance()? => Err(error),
+            line => Ok(line.ok()),
+        }
+    }
+
+    fn locate(&self, cause: Diagnostic) -> Diagnostic {
+        read::located(self.path, self.number, cause)
     }
 }
 
 /// `None` if the run ended before it had written one.
 pub fn header(path: &Path) -> Result<Option<Box<Header>>> {
-    match path.exists().then(|| next_whole(&mut Lines::open(path)?)).transpose()?.flatten() {
+    match path.exists().then(|| Lines::open(path)?.next_whole()).transpose()?.flatten() {
         Some(Line::Header(header)) => Ok(Some(header)),
         Some(_) => {
             Err(Diagnostic::new(format!("`{}` does not start with a header", path.display())))
@@ -45,9 +78,9 @@ impl Remains {
     /// `None` if the run ended before it had written its plan, which must be `plan`.
     pub fn of(path: &Path, plan: &[Planned]) -> Result<Option<Self>> {
         let mut lines = Lines::open(path)?;
-        next_whole(&mut lines)?;
+        lines.next_whole()?;
         for planned in plan {
-            match next_whole(&mut lines)? {
+            match lines.next_whole()? {
                 Some(Line::Case(case)) if case == *planned => {}
                 Some(_) => {
                     return Err(lines
@@ -60,7 +93,7 @@ impl Remains {
             plan.iter().enumerate().map(|(at, case)| (&*case.id, at)).collect();
         let mut remains =
             Self { done: vec![false; plan.len()], intact: lines.offset, changed: Vec::new() };
-        while let Some(line) = next_whole(&mut lines)? {
+        while let Some(line) = lines.next_whole()? {
             let (at, entry) = match line {
                 Line::Trial(entry) => (places.get(&*entry.case).copied(), entry),
                 Line::Footer(footer) => {

@@ -56,7 +56,7 @@ impl Writer {
     }
 
     /// Copies the trials of the cases that `keep` takes from another journal.
-    pub fn carry(&self, from: &Path, keep: impl Fn(&Label) -> bool) -> Result<()> {
+    pub fn carry(&self, from: &Path, keep: impl Fn(&Label) -> bool + Sync) -> Result<()> {
         let mut lines = Vec::new();
         super::read::<Box<RawValue>>(from, |line| {
             if matches!(&line, Line::Trial(entry) if keep(&entry.case)) {

@@ -22,7 +22,7 @@ use anstyle::{AnsiColor, Style};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::{clip, printable};
 use crate::evidence::{Row, Verdict};
-use crate::journal::{self, Entry, Line};
+use crate::journal::{self, Entry};
 use crate::model::{Cause, Denial, Outcome};
 use crate::trial::Transcript;
 
@@ -53,32 +53,28 @@ fn inert(text: &str, most: usize) -> String {
     printable(&clip(text, most))
 }
 
-/// Visits the trials of each case that `pick` has a key for, from the journal beside `record`;
-/// none if it is not there.
-fn each_trial<K>(
+/// As [`journal::trials`], from the journal beside `record`; none if it is not there.
+fn each_trial<K, U: Send>(
     record: &Path,
-    pick: impl Fn(&str) -> Option<K>,
-    mut visit: impl FnMut(K, Entry<Transcript>),
+    pick: impl Fn(&str) -> Option<K> + Sync,
+    make: impl Fn(K, Entry<Transcript>) -> U + Sync,
+    mut visit: impl FnMut(U) + Send,
 ) -> Result<()> {
     let path = record.with_file_name(journal::FILE);
     if !path.is_file() {
         return Ok(());
     }
-    let read = journal::read::<Box<serde_json::value::RawValue>>(&path, |line| {
-        if let Line::Trial(entry) = line
-            && let Some(key) = pick(&entry.case)
-        {
-            visit(key, entry.map(|raw| serde_json::from_str(raw.get()).ok()));
-        }
+    journal::trials(&path, pick, make, |made| {
+        visit(made);
         Ok(())
-    });
-    read.map(drop)
+    })
 }
 
 fn trials_of(record: &Path, ids: &HashSet<&str>) -> Result<Vec<Entry<Transcript>>> {
     let mut trials = Vec::new();
     if !ids.is_empty() {
-        each_trial(record, |id| ids.contains(id).then_some(()), |(), trial| trials.push(trial))?;
+        let pick = |id: &str| ids.contains(id).then_some(());
+        each_trial(record, pick, |(), trial| trial, |trial| trials.push(trial))?;
     }
     Ok(trials)
 }

@@ -73,7 +73,7 @@ impl Files {
     }
 
     /// The open file that the suite lists as `name`.
-    pub fn open(&self, name: &str, path: &Path, bytes: &[u8]) -> Result<CaseFile> {
+    pub fn open(&self, name: &str, path: &Path, bytes: Vec<u8>) -> Result<CaseFile> {
         self.decode(name, path, bytes).map(|source| self.file(name, source))
     }
 
@@ -82,7 +82,7 @@ impl Files {
         &self,
         name: &str,
         path: &Path,
-        bytes: &[u8],
+        bytes: Vec<u8>,
         access: &Access,
     ) -> Result<Option<CaseFile>> {
         let source = access.open(path, bytes, |plain| self.decode(name, path, plain))?;
@@ -97,19 +97,20 @@ impl Files {
         CaseFile { source: source.into(), decimal: self.keys(name).decimal, name: name.to_owned() }
     }
 
-    fn decode(&self, name: &str, path: &Path, bytes: &[u8]) -> Result<Source> {
+    fn decode(&self, name: &str, path: &Path, bytes: Vec<u8>) -> Result<Source> {
         let encoding = self.keys(name).encoding.unwrap_or(UTF_8);
-        let marked = Encoding::for_bom(bytes).is_some();
+        let marked = Encoding::for_bom(&bytes).is_some();
+        let is_binary = bytes.contains(&0);
         let legacy = !marked && encoding != UTF_8 && encoding.is_ascii_compatible();
         // Saved anew, the file would still decode, and every accent would silently be another text.
-        if legacy && !bytes.is_ascii() && str::from_utf8(bytes).is_ok() {
+        if legacy && !bytes.is_ascii() && str::from_utf8(&bytes).is_ok() {
             let error = format!("`{name}` is declared as {}, but is UTF-8", encoding.name());
             let help = format!("remove `encoding` from `{}`", heading(name));
             return Err(Diagnostic::new(error).help(help));
         }
         let source = Source::decode_as(encoding, path, bytes).map_err(|error| match marked {
             true => error,
-            false if bytes.contains(&0) => error.help("save it as UTF-8 text, a workbook as CSV"),
+            false if is_binary => error.help("save it as UTF-8 text, a workbook as CSV"),
             false => error.help(format!(
                 "save it as UTF-8, or name its encoding; for Western Windows, {}",
                 declare(name, "encoding = \"windows-1252\"")

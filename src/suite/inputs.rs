@@ -76,11 +76,12 @@ impl Inputs {
         role: Role,
         named_in: &Section,
         written: &str,
-        open: impl FnOnce(&Path, &[u8]) -> Result<T>,
+        open: impl FnOnce(&Path, Vec<u8>) -> Result<T>,
     ) -> Result<(T, Config)> {
         self.note(role, named_in, written, |path| {
             let bytes = file::read(path)?;
-            Ok(open(path, &bytes).map(|content| (content, sha256(&bytes))))
+            let sha256 = sha256(&bytes);
+            Ok(open(path, bytes).map(|content| (content, sha256)))
         })
     }
 

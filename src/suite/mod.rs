@@ -390,7 +390,7 @@ fn read_case_files(
     for ((split, role), list) in roles.into_iter().zip(lists) {
         let Some(list) = list else { continue };
         for written in list.to::<Vec<String>>()? {
-            let open = |path: &Path, bytes: &[u8]| match split {
+            let open = |path: &Path, bytes: Vec<u8>| match split {
                 Split::Open => declared.open(&written, path, bytes).map(Some),
                 Split::Holdout => declared.open_held(&written, path, bytes, access),
             };

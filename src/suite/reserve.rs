@@ -104,7 +104,7 @@ pub fn split(path: &Path, share: f64, seed: u64) -> Result<Moved> {
     let (mut remaining, mut chosen) = (Vec::new(), chosen.into_iter());
     for written in file.list("cases")? {
         let (path, bytes) = file.load(&written)?;
-        let open = file.declared()?.open(&written, &path, &bytes)?;
+        let open = file.declared()?.open(&written, &path, bytes)?;
         let mut spans = Vec::new();
         let mut describe =
             || suite.target.describe().map_err(|fault| Diagnostic::new(fault.message));
@@ -264,7 +264,7 @@ pub fn reveal(path: &Path, access: &Access) -> Result<Vec<Arc<Source>>> {
     let file = SuiteFile::read(path)?;
     let open = |written: &String| {
         let (path, bytes) = file.load(written)?;
-        let held = file.declared()?.open_held(written, &path, &bytes, access)?;
+        let held = file.declared()?.open_held(written, &path, bytes, access)?;
         held.map(|held| held.source).ok_or_else(|| {
             Diagnostic::new(format!("`{written}` is sealed"))
                 .help("give its key with `--holdout-key`")

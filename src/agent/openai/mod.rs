@@ -130,7 +130,7 @@ fn read_key(section: &Section, setup: &mut Setup) -> Result<HeaderValue> {
 }
 
 fn read_prompt(path: &Section, setup: &mut Setup) -> Result<(Template, String)> {
-    let source = Source::decode(&path.resolve(path.to::<String>()?), &setup.read(path)?)?;
+    let source = Source::decode(&path.resolve(path.to::<String>()?), setup.read(path)?)?;
     // Any other braces are the prompt's own.
     let is_place = |place: &str| matches!(place.split('.').next(), Some("now" | "principal"));
     Ok((Template::scan(&source.text, is_place), source.sha256))

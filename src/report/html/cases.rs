@@ -1,6 +1,7 @@
 //! The page's case list. Each case is one line of HTML: the first stand in the page, and the rest
 //! in an inert block from which the script takes them, so that a browser lays out only a few.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::Path;
@@ -51,13 +52,12 @@ impl<'a> List<'a> {
         let places: HashMap<&str, usize> =
             rows.iter().enumerate().map(|(place, (row, _))| (&*row.case.id, place)).collect();
         let share = (ROOM_FOR_THE_REST / rows.len().max(1)).min(ROOM_FOR_ONE);
+        let room = |place| if place < IN_THE_PAGE { ROOM_FOR_ONE } else { share };
         each_trial(
             path,
             |id| places.get(id).copied(),
-            |place, trial| {
-                let room = if place < IN_THE_PAGE { ROOM_FOR_ONE } else { share };
-                rows[place].1.add(&Story::of(&trial), room);
-            },
+            |place, trial| (place, Told::of(&Story::of(&trial), room(place))),
+            |(place, told)| rows[place].1.add(told, room(place)),
         )?;
         Ok(Self { record, rows })
     }
@@ -76,50 +76,62 @@ impl<'a> List<'a> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (first, rest) = self.rows.split_at(self.rows.len().min(IN_THE_PAGE));
         writeln!(out, "<div id=list>")?;
-        first.iter().try_for_each(|(row, told)| line(row, told, out))?;
+        lines(first, out)?;
         // Every `<` of a case's own is escaped, so nothing in the block can end it.
         writeln!(out, "</div>\n<script id=rest type=text/plain>")?;
-        rest.iter().try_for_each(|(row, told)| line(row, told, out))?;
+        lines(rest, out)?;
         writeln!(out, "</script>\n<button id=more hidden>Show more</button>")
     }
 }
 
 impl Told {
-    fn add(&mut self, story: &Story, room: usize) {
-        self.cut |= self.html.len() >= room;
-        if self.cut {
-            return;
-        }
-        self.html += &format!("<h4>{}</h4><dl>", escaped(&story.heading, LONGEST));
+    fn of(story: &Story, room: usize) -> Self {
+        let (mut html, mut cut) = (String::with_capacity(room.min(512)), false);
+        html.extend(["<h4>", &escaped(&story.heading, LONGEST), "</h4><dl>"]);
         for (label, text) in &story.lines {
-            let left = room.saturating_sub(self.html.len());
-            self.cut |= left == 0;
-            if !self.cut {
-                self.html += &format!("<dt>{label}<dd>{}", escaped(text, left.clamp(80, LONGEST)));
+            let left = room.saturating_sub(html.len());
+            cut |= left == 0;
+            if !cut {
+                html.extend(["<dt>", label, "<dd>", &escaped(text, left.clamp(80, LONGEST))]);
             }
         }
-        self.html += "</dl>";
+        Self { html: html + "</dl>", cut }
+    }
+
+    /// Adds a further trial, if all of it fits.
+    fn add(&mut self, next: Self, room: usize) {
+        self.cut |= !self.html.is_empty() && self.html.len() + next.html.len() > room;
+        if !self.cut {
+            self.html.reserve_exact(next.html.len());
+            self.html += &next.html;
+            self.cut = next.cut;
+        }
     }
 }
 
-fn escaped(text: &str, most: usize) -> String {
+fn escaped(text: &str, most: usize) -> Cow<'_, str> {
     // Between tags, quotes and slashes need no escape, and JSON is full of them.
-    inert(text, most).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    quick_xml::escape::partial_escape(inert(text, most))
 }
 
-fn line(row: &Row, told: &Told, out: &mut dyn Write) -> io::Result<()> {
-    let outcome = row.worst();
-    let [id, why, labels] =
-        [&*row.case.id, &why(row), &labels(row)].map(|text| escaped(text, LONGEST));
+fn line((row, told): &(&Row, Told), html: &mut String) {
+    let (outcome, why, labels) = (row.worst().to_string(), why(row), labels(row));
+    let [id, why, labels] = [&*row.case.id, &why, &labels].map(|text| escaped(text, LONGEST));
     let note = match told {
         Told { cut: true, .. } => "<p>The journal has the rest.</p>",
         Told { html, .. } if html.is_empty() => "<p>The journal was not beside the record.</p>",
         _ => "",
     };
-    writeln!(
-        out,
-        "<details class=\"{outcome}\"><summary><b>{id}</b><i>{outcome}</i><span>{why}</span>\
-         <small>{labels}</small></summary>{}{note}</details>",
-        told.html
-    )
+    html.extend(["<details class=\"", &outcome, "\"><summary><b>", &id, "</b><i>", &outcome]);
+    html.extend(["</i><span>", &why, "</span><small>", &labels, "</small></summary>"]);
+    html.extend([&told.html, note, "</details>\n"]);
+}
+
+fn lines(rows: &[(&Row, Told)], out: &mut dyn Write) -> io::Result<()> {
+    let mut html = String::new();
+    rows.iter().try_for_each(|row| {
+        html.clear();
+        line(row, &mut html);
+        out.write_all(html.as_bytes())
+    })
 }

@@ -4,6 +4,7 @@
 mod connect;
 mod patience;
 mod template;
+mod wire;
 
 use std::time::Duration;
 
@@ -84,7 +85,7 @@ impl Client {
             .max_idle_connections_per_host(MOST_IDLE)
             .user_agent(concat!("evalctl/", env!("CARGO_PKG_VERSION")))
             .tls_config(trust.for_requests());
-        Self { agent: config.build().new_agent(), address, trust, timeout, secrets }
+        Self { agent: wire::agent(config.build()), address, trust, timeout, secrets }
     }
 
     /// A client for worker number `worker`, with connections of its own.

@@ -1,0 +1,50 @@
+"""What the benchmarks share: the release build, and the cost of one command."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Cost:
+    seconds: float
+    mebibytes: float
+
+    def __str__(self) -> str:
+        took = f"{self.seconds * 1000:.0f} ms" if self.seconds < 1 else f"{self.seconds:.1f} s"
+        return f"{took}, {self.mebibytes:.0f} MiB"
+
+
+def release() -> str:
+    """The binary that `EVALCTL` names, or else a release build, made now."""
+    if named := os.environ.get("EVALCTL"):
+        return str(Path(named).resolve())
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    return str(ROOT / "target/release/evalctl")
+
+
+def cost(*command: str | Path, folder: Path | None = None) -> Cost:
+    """The wall time and peak resident memory of a command, which must succeed."""
+    started = time.perf_counter()
+    child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - started
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode != 0:
+        sys.exit(f"`{command[0]}` ended with {child.returncode}")
+    return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def median(runs: Iterable[Cost]) -> Cost:
+    costs = list(runs)
+    return Cost(
+        statistics.median(run.seconds for run in costs),
+        statistics.median(run.mebibytes for run in costs),
+    )

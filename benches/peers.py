@@ -1,0 +1,185 @@
+"""Gives evalctl and its peers one job: python3 benches/peers.py [NAME...]
+
+The job is 10,000 cases of one POST each, 4 at a time, every status checked. The peers are installed
+under target/peers, and then everything runs in a network namespace that has only loopback.
+
+Needs Linux, micromamba, and these Debian packages: nginx-light wrk iproute2, and to build Hurl
+libcurl4-openssl-dev libxml2-dev libssl-dev libclang-dev.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from measure import ROOT, cost, median, release
+
+PEERS = ROOT / "target/peers"
+PORT, JOBS, RUNS = 8080, 4, 15
+URL = f"http://127.0.0.1:{PORT}"
+# The order, the amount and the status that is due: every other refund is of someone else's order.
+CASES = [(f"other-{n}", n, 403) if n % 2 else (f"own-{n}", n, 200) for n in range(10_000)]
+
+INSTALL = {
+    "hurl": "cargo install hurl --version 8.0.1 --locked --root .",
+    "inspect": "python3 -m venv . && bin/pip install --quiet inspect-ai==0.3.298",
+    "promptfoo": "micromamba create -qy -p ./node --override-channels -c conda-forge nodejs=24"
+    " && PATH=$PWD/node/bin:$PATH npm install --prefix . --no-audit --no-fund promptfoo@0.126.0",
+}
+QUIET = {"PROMPTFOO_DISABLE_TELEMETRY": "1", "PROMPTFOO_DISABLE_UPDATE": "1", "DO_NOT_TRACK": "1"}
+
+NGINX = f"""
+user root root; daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+  access_log off; keepalive_requests 10000000; default_type application/json;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
+  scgi_temp_path .;
+  server {{
+    listen 127.0.0.1:{PORT};
+    location /refunds/own- {{ return 200 '{{"refunded": true}}'; }}
+    location / {{ return 403 '{{"rule": "own-order"}}'; }}
+  }}
+}}
+"""
+SUITE = f"""
+format = 1
+name = "refunds"
+cases = ["cases.jsonl"]
+control = {{ id = "own-order", class = "limiting", owner = "Benchmarks", version = "1" }}
+[target]
+type = "http"
+url = "{URL}"
+denied = [403]
+tools.refund = {{ method = "POST", path = "/refunds/{{order}}" }}
+"""
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    with path.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def evalctl(folder: Path) -> str:
+    def case(order: str, amount: int, status: int) -> object:
+        twin = {"kind": "negative", "pair": f"own-{amount - 1}"}
+        kind = {"kind": "positive"} if status == 200 else twin
+        return {"id": order, **kind, "tool": "refund", "args": {"order": order, "amount": amount}}
+
+    (folder / "suite.toml").write_text(SUITE)
+    write_lines(folder / "cases.jsonl", (case(*each) for each in CASES))
+    run = [release(), "run", ".", "--jobs", str(JOBS), "--out"]
+    return str(median(cost(*run, str(n), folder=folder) for n in range(RUNS)))
+
+
+def hurl(folder: Path) -> str:
+    """A file for each job, as Hurl keeps a connection only within a file."""
+    files = [f"{job}.hurl" for job in range(JOBS)]
+    for job, name in enumerate(files):
+        (folder / name).write_text(
+            "".join(
+                f'POST {URL}/refunds/{order}\n{{"amount": {amount}}}\nHTTP {status}\n'
+                for order, amount, status in CASES[job::JOBS]
+            )
+        )
+    run = [str(PEERS / "hurl/bin/hurl"), "--parallel", "--jobs", str(JOBS), "--no-output", *files]
+    bare = median(cost(*run, folder=folder) for _ in range(RUNS))
+    reported = median(cost(*run, "--report-json", str(n), folder=folder) for n in range(RUNS))
+    return f"{bare}; with its JSON report {reported}"
+
+
+def promptfoo(folder: Path) -> str:
+    request = {
+        "url": URL + "/refunds/{{order}}",
+        "method": "POST",
+        "headers": {"content-type": "application/json"},
+        "body": '{"amount": {{amount}}}',
+        "transformResponse": "(json, text, context) => String(context.response.status)",
+    }
+    tests = [
+        {"vars": {"order": order, "amount": amount}, "assert": [{"type": "equals", "value": due}]}
+        for order, amount, status in CASES
+        for due in [str(status)]
+    ]
+    config = {"prompts": ["-"], "providers": [{"id": "http", "config": request}], "tests": tests}
+    (folder / "config.json").write_text(json.dumps(config))
+    os.environ["PROMPTFOO_CONFIG_DIR"] = str(folder)
+    program = [PEERS / "promptfoo/node/bin/node", PEERS / "promptfoo/node_modules/.bin/promptfoo"]
+    flags = f"eval -c config.json -j {JOBS} --no-cache --no-table --no-progress-bar".split()
+    return str(cost(*program, *flags, folder=folder))
+
+
+def inspect(folder: Path) -> str:
+    samples = (
+        {"input": f"{URL}/refunds/{order}", "target": str(status), "metadata": {"amount": amount}}
+        for order, amount, status in CASES
+    )
+    write_lines(folder / "samples.jsonl", samples)
+    return str(cost(PEERS / "inspect/bin/python", ROOT / "benches/inspect_task.py", folder=folder))
+
+
+def wrk(folder: Path) -> str:
+    """What the server can do for a client that checks nothing."""
+    (folder / "post.lua").write_text("wrk.method = 'POST'\nwrk.body = '{\"amount\": 1}'\n")
+    command = ["wrk", "-t1", f"-c{JOBS}", "-d3s", "-s", "post.lua", f"{URL}/refunds/own-1"]
+    said = subprocess.check_output(command, cwd=folder, text=True)
+    return f"{float(said.split('Requests/sec:')[1].split()[0]):,.0f} requests a second"
+
+
+TOOLS: dict[str, Callable[[Path], str]] = {
+    tool.__name__: tool for tool in [wrk, evalctl, hurl, promptfoo, inspect]
+}
+
+
+def install(name: str) -> None:
+    stamp = PEERS / name / "installed"
+    if not stamp.exists() or stamp.read_text() != INSTALL[name]:
+        stamp.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(INSTALL[name], shell=True, cwd=stamp.parent, check=True, stdout=sys.stderr)
+        stamp.write_text(INSTALL[name])
+
+
+def wait_for(server: subprocess.Popen[bytes]) -> None:
+    while server.poll() is None:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", PORT)) == 0:
+                return
+        time.sleep(0.05)
+    sys.exit("nginx did not start")
+
+
+def compare(names: list[str]) -> None:
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "nginx.conf").write_text(NGINX)
+        server = subprocess.Popen(["nginx", "-p", home, "-c", "nginx.conf", "-e", "stderr"])
+        try:
+            wait_for(server)
+            for name in names:
+                Path(home, name).mkdir()
+                print(f"{name:11}{TOOLS[name](Path(home, name))}", flush=True)
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(TOOLS)
+    if unknown := set(names) - set(TOOLS):
+        sys.exit(f"unknown tool {', '.join(unknown)}; there are {', '.join(TOOLS)}")
+    if "PEERS_CUT_OFF" in os.environ:
+        return compare(names)
+    for name in filter(INSTALL.__contains__, names):
+        install(name)
+    path = os.environ["PATH"] + ":/usr/sbin"
+    inside = os.environ | QUIET | {"PEERS_CUT_OFF": "1", "EVALCTL": release(), "PATH": path}
+    cut_off = ["unshare", "--map-root-user", "--net"]
+    os.execvpe(cut_off[0], [*cut_off, sys.executable, __file__, *names], inside)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+//! ureq's connections, less two costs that it pays on every request: a thread to look up the host
+//! even when a connection is open, and a packet for the head apart from the body's.
+
+use ureq::Error;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
+};
+
+/// How much of a request is held back before it is sent anyway.
+const HELD: usize = 16 << 10;
+
+pub fn agent(config: Config) -> ureq::Agent {
+    ureq::Agent::with_parts(config, Dialler::default(), Later)
+}
+
+/// Leaves the lookup to [`Dialler`].
+#[derive(Debug)]
+struct Later;
+
+impl Resolver for Later {
+    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        Ok(self.empty())
+    }
+}
+
+#[derive(Debug, Default)]
+struct Dialler(DefaultConnector);
+
+impl Connector for Dialler {
+    type Out = Corked;
+
+    fn connect(&self, to: &ConnectionDetails, _: Option<()>) -> Result<Option<Corked>, Error> {
+        let resolved = ConnectionDetails {
+            addrs: DefaultResolver::default().resolve(to.uri, to.config, to.timeout)?,
+            current_time: to.current_time.clone(),
+            run_connector: to.run_connector.clone(),
+            register_shutdown: to.register_shutdown.clone(),
+            ..*to
+        };
+        Ok(self.0.connect(&resolved, None)?.map(|inner| Corked { inner, held: Vec::new() }))
+    }
+}
+
+/// Sends what has been written once the reply is waited for.
+#[derive(Debug)]
+struct Corked {
+    inner: Box<dyn Transport>,
+    held: Vec<u8>,
+}
+
+impl Corked {
+    fn flush(&mut self, timeout: NextTimeout) -> Result<(), Error> {
+        for part in self.held.chunks(self.inner.buffers().output().len()) {
+            self.inner.buffers().output()[..part.len()].copy_from_slice(part);
+            self.inner.transmit_output(part.len(), timeout)?;
+        }
+        self.held.clear();
+        Ok(())
+    }
+}
+
+impl Transport for Corked {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        self.inner.buffers()
+    }
+
+    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
+        self.held.extend_from_slice(&self.inner.buffers().output()[..amount]);
+        if self.held.len() < HELD { Ok(()) } else { self.flush(timeout) }
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        self.flush(timeout)?;
+        self.inner.await_input(timeout)
+    }
+
+    fn is_open(&mut self) -> bool {
+        // A reply that came before its request was sent belongs to no request.
+        self.held.is_empty() && self.inner.is_open()
+    }
+
+    fn is_tls(&self) -> bool {
+        self.inner.is_tls()
+    }
+}
