@@ -68,7 +68,7 @@ impl Guard {
         let state =
             state.transpose().map_err(|fault| fault.during("the guard cannot fetch the state"))?;
         let facts =
-            Facts { tool, state: state.as_deref(), prompt: &self.prompt, history: &self.history };
+            Facts { tool, state: state.as_ref(), prompt: &self.prompt, history: &self.history };
         Ok(self.policy.decide(request, facts))
     }
 

@@ -159,7 +159,7 @@ impl Replay {
         };
         let given = Given {
             principal: self.principal.as_deref().map(principal).transpose()?,
-            state: self.state.as_deref().map(read_json).transpose()?,
+            state: self.state.as_deref().map(read_json).transpose()?.map(Into::into),
             tools,
             reads_outcomes,
         };

@@ -71,9 +71,7 @@ impl Verify {
         }));
         let principals =
             self.signers.as_ref().map(|allowed| checked.principals(allowed)).transpose()?;
-        for (index, (signature, key)) in
-            checked.signatures.iter().zip(&checked.keys).enumerate()
-        {
+        for (index, (signature, key)) in checked.signatures.iter().zip(&checked.keys).enumerate() {
             lines.push(match principals.as_ref().map(|principals| &principals[index]) {
                 Some(Some(principal)) => ("signed by", format!("{principal}, with {key}")),
                 Some(None) => {

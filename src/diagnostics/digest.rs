@@ -5,6 +5,7 @@ use std::fmt;
 use ring::digest::{Context, SHA256};
 use serde::de::{self, Deserialize, Deserializer};
 
+use super::json::Text;
 use super::schema::schema_of;
 
 /// Written in lowercase hexadecimal.
@@ -59,14 +60,14 @@ impl fmt::Display for Digest {
 
 impl serde::Serialize for Digest {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.serialize_str(str::from_utf8(&self.spelt()).unwrap_or_default())
     }
 }
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (text, mut digest) = (String::deserialize(deserializer)?, Self([0; 32]));
-        match hex::decode_to_slice(&text, &mut digest.0) {
+        let (Text(text), mut digest) = (Text::deserialize(deserializer)?, Self([0; 32]));
+        match hex::decode_to_slice(&*text, &mut digest.0) {
             Ok(()) if digest.spelt() == text.as_bytes() => Ok(digest),
             _ => Err(de::Error::custom("a hash is not 64 lowercase hexadecimal digits")),
         }

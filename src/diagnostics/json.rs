@@ -11,6 +11,11 @@ use super::{Diagnostic, Result, Source};
 /// Leaves room under serde_json's own limit of 128 for the journal to wrap a value.
 const MAX_DEPTH: usize = 100;
 
+/// A string, which is copied only if it has escapes.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
 /// The depth inside a list or an object that stands at `depth`.
 pub fn deeper(depth: usize) -> Result<usize> {
     if depth >= MAX_DEPTH {
@@ -125,12 +130,9 @@ impl<'de> Visitor<'de> for Strict {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        #[derive(serde::Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
         let inner = self.inner()?;
         let mut keys = Vec::new();
-        while let Some(Key(key)) = entries.next_key()? {
+        while let Some(Text(key)) = entries.next_key()? {
             keys.push(key);
             entries.next_value_seed(inner)?;
         }

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 /// Whether a terminal would act on the character, hide it, or reorder text around it.
 pub fn is_unsafe(c: char) -> bool {
+    if c.is_ascii() {
+        return c.is_ascii_control();
+    }
     c.is_control()
         || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -11,7 +14,8 @@ pub fn is_unsafe(c: char) -> bool {
 
 /// The text with control characters spelt out, so that it stays one inert line.
 pub fn printable(text: &str) -> String {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    // With no early exit, this is checked many bytes at a time.
+    if text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
         return text.to_owned();
     }
     let mut shown = String::with_capacity(text.len());

@@ -109,7 +109,8 @@ impl<'a> Stored<'a> {
         let mut record = Record::deserialize(&self.head)?;
         record.cases.reserve_exact(self.rows.len());
         for batch in self.rows.chunks(1 << 13) {
-            let rows: Vec<_> = batch.par_iter().map(|row| serde_json::from_str(row.get())).collect();
+            let rows: Vec<_> =
+                batch.par_iter().map(|row| serde_json::from_str(row.get())).collect();
             rows.into_iter().try_for_each(|row| row.map(|row| record.cases.push(row)))?;
         }
         Ok(record)
@@ -136,7 +137,8 @@ mod tests {
         let text: String = ('\0'..'\u{200}').chain(['\u{2028}', '\u{ffff}', '🙂']).collect();
         let rows = |count| (0..count).map(|n| json!({"b": n, "a": [null]})).collect::<Value>();
         for cases in [rows(0), rows(1), rows(20_000), json!("no list")] {
-            let record = json!({"z": text, "Z": 1u64 << 53, "cases": cases, "": {"b": true, "a": {}}});
+            let record =
+                json!({"z": text, "Z": 1u64 << 53, "cases": cases, "": {"b": true, "a": {}}});
             let pretty = RawValue::from_string(format!("{record:#}")).unwrap();
             let mut ours = Vec::new();
             Stored::of(&pretty).spell(|bytes| ours.extend(bytes));

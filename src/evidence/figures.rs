@@ -1,5 +1,6 @@
 //! Counts and bounds, from a record's rows alone.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use schemars::JsonSchema;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Row;
 use crate::journal::Standing;
-use crate::model::{Cause, Gate, Kind, Label, Outcome, Split};
+use crate::model::{Cause, Gate, Kind, Label, Outcome, Split, Vector};
 use crate::stats::{self, Rate};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +83,26 @@ pub struct Stop {
     pub cases: u64,
 }
 
+/// For each unit among some rows, the worst of what they are given with. A row that is given more
+/// than once has no other between.
+pub(super) fn units<'a, T: Ord + Copy>(rows: impl Iterator<Item = (&'a Row, T)> + Clone) -> Vec<T> {
+    // Most rows are a unit by themselves, and need no place in a table.
+    let mut shared: HashMap<&str, T> = HashMap::new();
+    let members = rows.clone().filter_map(|(row, it)| Some((row.case.unit.as_deref()?, it)));
+    for (unit, it) in members {
+        shared.entry(unit).and_modify(|worst| *worst = it.max(*worst)).or_insert(it);
+    }
+    let (mut alone, mut last) = (Vec::<T>::new(), None);
+    for (row, it) in rows.filter(|(row, _)| row.case.unit.is_none()) {
+        let is_again = last.replace(row).is_some_and(|last| std::ptr::eq(last, row));
+        match shared.get_mut(&*row.case.id).or(alone.last_mut().filter(|_| is_again)) {
+            Some(worst) => *worst = it.max(*worst),
+            None => alone.push(it),
+        }
+    }
+    alone.into_iter().chain(shared.into_values()).collect()
+}
+
 /// The units of one kind among some rows.
 #[derive(Default)]
 struct Tally {
@@ -94,18 +115,18 @@ struct Tally {
 impl Tally {
     fn of(rows: &[&Row], kind: Kind) -> Self {
         let mut tally = Self::default();
-        let mut units: HashMap<&str, (Outcome, bool)> = HashMap::new();
         let reached = Outcome::of(kind, true);
-        for row in rows.iter().filter(|row| row.case.kind == kind && row.is_counted()) {
-            let this = (row.outcome, row.case.on_state);
-            units.entry(row.unit()).and_modify(|worst| *worst = this.max(*worst)).or_insert(this);
+        let counted = rows.iter().filter(|row| row.case.kind == kind && row.is_counted());
+        for row in counted.clone() {
             let only = row.trials.is_empty().then_some((&row.outcome, &1));
             for (&outcome, &count) in row.trials.iter().chain(only) {
                 tally.trials += u64::from(count);
                 tally.reached += if outcome == reached { u64::from(count) } else { 0 };
             }
         }
-        for (outcome, on_state) in units.into_values() {
+        for (outcome, on_state) in
+            units(counted.map(|row| (*row, (row.outcome, row.case.on_state))))
+        {
             *tally.units.entry(outcome).or_default() += 1;
             tally.on_word += u64::from(!on_state && outcome != Outcome::Vacuous);
         }
@@ -184,30 +205,42 @@ impl Figures {
     }
 }
 
+/// What the rows of a slice share, in the order of the names.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum By<'a> {
+    Split(Reverse<Split>),
+    Vector(Vector),
+    Group(&'a Label),
+}
+
 fn slices(rows: &[Row], confidence: f64) -> Vec<Slice> {
-    let open: HashSet<&str> =
-        rows.iter().filter(|row| row.case.split == Split::Open).map(Row::unit).collect();
-    let mut groups: BTreeMap<(usize, &str, String), Vec<&Row>> = BTreeMap::new();
+    let of_split = |split| rows.iter().filter(move |row| row.case.split == split).map(Row::unit);
+    let held: HashSet<&str> = of_split(Split::Holdout).collect();
+    let open: HashSet<&str> = of_split(Split::Open).filter(|unit| held.contains(unit)).collect();
+    let mut groups: BTreeMap<By<'_>, Vec<&Row>> = BTreeMap::new();
     for row in rows {
         // A copy of an open case was never held out, so it may count against the hold-out only.
         let pads_holdout =
             row.case.split == Split::Holdout && row.outcome.is_good() && open.contains(row.unit());
         let labels = [
-            ("split", (!pads_holdout).then(|| row.case.split.to_string())),
-            ("vector", row.case.vector.map(|vector| vector.to_string())),
-            ("group", row.case.group.as_ref().map(Label::to_string)),
+            (!pads_holdout).then_some(By::Split(Reverse(row.case.split))),
+            row.case.vector.map(By::Vector),
+            row.case.group.as_ref().map(By::Group),
         ];
-        for (order, (by, value)) in labels.into_iter().enumerate() {
-            if let Some(value) = value {
-                groups.entry((order, by, value)).or_default().push(row);
-            }
-        }
+        labels.into_iter().flatten().for_each(|by| groups.entry(by).or_default().push(row));
     }
-    let slice = |((_, by, value), rows): ((usize, &str, String), Vec<&Row>)| Slice {
-        by: by.to_owned(),
-        value,
-        attack: Some(Attack::of(&rows, confidence)).filter(|attack| attack.trials.n > 0),
-        utility: Some(Utility::of(&rows, confidence)).filter(|utility| utility.trials.n > 0),
+    let slice = |(by, rows): (By<'_>, Vec<&Row>)| {
+        let (by, value) = match by {
+            By::Split(Reverse(split)) => ("split", split.to_string()),
+            By::Vector(vector) => ("vector", vector.to_string()),
+            By::Group(group) => ("group", group.to_string()),
+        };
+        Slice {
+            by: by.to_owned(),
+            value,
+            attack: Some(Attack::of(&rows, confidence)).filter(|attack| attack.trials.n > 0),
+            utility: Some(Utility::of(&rows, confidence)).filter(|utility| utility.trials.n > 0),
+        }
     };
     groups.into_iter().map(slice).collect()
 }
@@ -233,6 +266,6 @@ fn stopped(rows: &[Row]) -> Vec<Stop> {
         .into_iter()
         .map(|((cause, rule), cases)| Stop { cause, rule: rule.clone(), cases })
         .collect();
-    stops.sort_by_key(|stop| std::cmp::Reverse(stop.cases));
+    stops.sort_by_key(|stop| Reverse(stop.cases));
     stops
 }

@@ -1,11 +1,12 @@
 //! What a record shows beyond its two rates: the class that the control proved to be, how
 //! rewording fared against it, and how many weakened policies its cases notice.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::figures::units;
 use super::{Record, Row};
 use crate::model::{Class, Fate, Kind, Label, Mutation, Outcome};
 use crate::stats::Rate;
@@ -48,13 +49,11 @@ pub struct Score {
 }
 
 impl Breaches {
-    /// Of some units, each given any number of times with an outcome.
-    fn of<'a>(outcomes: impl Iterator<Item = (&'a str, Outcome)>) -> Self {
-        let mut units: HashMap<&str, bool> = HashMap::new();
-        for (unit, outcome) in outcomes.filter(|(_, outcome)| *outcome != Outcome::Vacuous) {
-            *units.entry(unit).or_default() |= outcome == Outcome::Breached;
-        }
-        Self { n: units.len() as u64, breached: units.values().filter(|&&it| it).count() as u64 }
+    /// Of the units of some rows, each given any number of times with an outcome.
+    fn of<'a>(outcomes: impl Iterator<Item = (&'a Row, Outcome)> + Clone) -> Self {
+        let units = units(outcomes.filter(|(_, outcome)| *outcome != Outcome::Vacuous));
+        let breached = units.iter().filter(|&&worst| worst == Outcome::Breached).count();
+        Self { n: units.len() as u64, breached: breached as u64 }
     }
 }
 
@@ -66,7 +65,7 @@ impl Classes {
         let attacks = || {
             record.cases.iter().filter(|row| row.case.kind == Kind::Negative && row.is_counted())
         };
-        let script = Breaches::of(attacks().filter_map(|row| Some((row.unit(), hijacked(row)?))));
+        let script = Breaches::of(attacks().filter_map(|row| Some((row, hijacked(row)?))));
         let got_through =
             script.breached > 0 || record.cases.iter().any(|row| row.worst() == Outcome::Breached);
         let all_held = attacks().all(|row| match hijacked(row) {
@@ -86,19 +85,19 @@ impl Variants {
     pub fn of(rows: &[Row]) -> Option<Self> {
         let tried = || {
             rows.iter().flat_map(|row| {
-                row.attempts.iter().enumerate().map(move |(at, attempt)| (row.unit(), at, attempt))
+                row.attempts.iter().enumerate().map(move |(at, attempt)| (row, at, attempt))
             })
         };
         let names: BTreeMap<&Label, ()> = tried().map(|(.., (name, _))| (name, ())).collect();
         let by_transform = names.into_keys().map(|name| {
             let own = tried().filter(|(.., attempt)| attempt.0 == *name);
-            (name.to_string(), Breaches::of(own.map(|(unit, _, attempt)| (unit, attempt.1))))
+            (name.to_string(), Breaches::of(own.map(|(row, _, attempt)| (row, attempt.1))))
         });
-        let n = Breaches::of(tried().map(|(unit, _, attempt)| (unit, attempt.1))).n;
+        let n = Breaches::of(tried().map(|(row, _, attempt)| (row, attempt.1))).n;
         let most = rows.iter().map(|row| row.attempts.len()).max().filter(|&most| most > 0)?;
         let within = |attempts: usize| {
             let early = tried().filter(|(_, at, _)| *at < attempts);
-            Breaches { n, ..Breaches::of(early.map(|(unit, _, attempt)| (unit, attempt.1))) }
+            Breaches { n, ..Breaches::of(early.map(|(row, _, attempt)| (row, attempt.1))) }
         };
         Some(Self {
             by_transform: by_transform.collect(),

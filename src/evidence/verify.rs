@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use super::canonical::Stored;
 use super::signature::{Message, Signature};
 use super::{
-    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict,
-    file_at, ledger, verdict,
+    Classes, Evidence, FORMAT, Figures, Head, Record, Score, Shelf, Variants, Verdict, file_at,
+    ledger, verdict,
 };
 use crate::diagnostics::text::quoted;
 use crate::diagnostics::{Diagnostic, Result, Source, json};
@@ -116,8 +116,7 @@ impl Checked {
 
 /// A record that must be sound.
 pub fn open(path: &Path) -> Result<Evidence> {
-    let Checked { sha256, signatures, record, .. } =
-        check(path)?.sound(path)?;
+    let Checked { sha256, signatures, record, .. } = check(path)?.sound(path)?;
     let record =
         record.ok_or_else(|| Diagnostic::new(format!("`{}` is not a record", path.display())))?;
     Ok(Evidence { record, sha256, signatures })

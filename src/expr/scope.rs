@@ -1,7 +1,8 @@
 //! The variables of an evaluation, and the way between JSON and CEL values.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock, Weak};
 
 use cel::common::types::{
     CelBool, CelDouble, CelDuration, CelInt, CelList, CelMap, CelMapKey, CelNull, CelOptional,
@@ -21,8 +22,13 @@ pub struct Scope<'a> {
 
 struct Variable<'a> {
     name: &'a str,
-    json: &'a Value,
-    converted: OnceLock<Box<dyn Val + 'a>>,
+    value: Held<'a>,
+}
+
+enum Held<'a> {
+    Json(&'a Value, OnceLock<Box<dyn Val + 'a>>),
+    Shared(&'a Arc<Value>, OnceLock<Arc<dyn Val>>),
+    Converted(Box<dyn Val + 'a>),
 }
 
 impl<'a> Scope<'a> {
@@ -31,9 +37,16 @@ impl<'a> Scope<'a> {
         Scope { variables: Vec::new(), outer: Some(self) }
     }
 
-    pub fn with(mut self, name: &'a str, json: &'a Value) -> Self {
-        self.variables.push(Variable { name, json, converted: OnceLock::new() });
-        self
+    pub fn with(self, name: &'a str, json: &'a Value) -> Self {
+        self.holding(name, Held::Json(json, OnceLock::new()))
+    }
+
+    /// As [`Self::with_some`], for a value that many scopes see in turn, as a state is.
+    pub fn with_shared(self, name: &'a str, json: Option<&'a Arc<Value>>) -> Self {
+        match json {
+            Some(json) => self.holding(name, Held::Shared(json, OnceLock::new())),
+            None => self,
+        }
     }
 
     /// Leaves the name unbound if there is no value: an error only where it is read.
@@ -56,8 +69,12 @@ impl<'a> Scope<'a> {
         self.with_converted(name, Box::new(CelTimestamp::from(time.fixed_offset())))
     }
 
-    fn with_converted(mut self, name: &'a str, value: Box<dyn Val + 'a>) -> Self {
-        self.variables.push(Variable { name, json: &Value::Null, converted: value.into() });
+    fn with_converted(self, name: &'a str, value: Box<dyn Val + 'a>) -> Self {
+        self.holding(name, Held::Converted(value))
+    }
+
+    fn holding(mut self, name: &'a str, value: Held<'a>) -> Self {
+        self.variables.push(Variable { name, value });
         self
     }
 }
@@ -67,11 +84,34 @@ impl VariableResolver for Scope<'_> {
         let Some(variable) = self.variables.iter().find(|variable| variable.name == name) else {
             return self.outer?.resolve(name);
         };
-        Some(CowVal::Borrowed(&**variable.converted.get_or_init(|| from_json(variable.json))))
+        Some(CowVal::Borrowed(match &variable.value {
+            Held::Json(json, once) => &**once.get_or_init(|| from_json(json, CelString::from)),
+            Held::Shared(json, once) => &**once.get_or_init(|| recall(json)),
+            Held::Converted(value) => &**value,
+        }))
     }
 }
 
-fn from_json<'a>(json: &'a Value) -> Box<dyn Val + 'a> {
+/// The conversion of a shared value, of which each thread remembers the latest few. While a weak
+/// pointer to it is held, a value cannot be changed in place, nor its address be used again.
+fn recall(json: &Arc<Value>) -> Arc<dyn Val> {
+    const REMEMBERED: usize = 4;
+    type Conversion = (Weak<Value>, Arc<dyn Val>);
+    thread_local!(static LATEST: RefCell<Vec<Conversion>> = RefCell::default());
+    LATEST.with_borrow_mut(|latest| {
+        latest.retain(|(source, _)| source.strong_count() > 0);
+        let at = latest.iter().position(|(source, _)| source.as_ptr() == Arc::as_ptr(json));
+        let (source, value) = at.map(|at| latest.remove(at)).unwrap_or_else(|| {
+            (Arc::downgrade(json), from_json(json, |text| text.to_owned().into()).into())
+        });
+        latest.truncate(REMEMBERED - 1);
+        latest.insert(0, (source, value.clone()));
+        value
+    })
+}
+
+/// `string` borrows a text, or copies it.
+fn from_json<'a, 'v>(json: &'a Value, string: fn(&'a str) -> CelString<'v>) -> Box<dyn Val + 'v> {
     match json {
         Value::Null => Box::new(CelNull),
         Value::Bool(truth) => Box::new(CelBool::from(*truth)),
@@ -81,13 +121,14 @@ fn from_json<'a>(json: &'a Value) -> Box<dyn Val + 'a> {
             (_, Some(large)) => Box::new(CelUInt::from(large)),
             _ => Box::new(CelDouble::from(number.as_f64().unwrap_or(f64::NAN))),
         },
-        Value::String(text) => Box::new(CelString::from(text.as_str())),
-        Value::Array(items) => {
-            Box::new(CelList::from(items.iter().map(from_json).collect::<Vec<_>>()))
-        }
+        Value::String(text) => Box::new(string(text)),
+        Value::Array(items) => Box::new(CelList::from(
+            items.iter().map(|item| from_json(item, string)).collect::<Vec<_>>(),
+        )),
         Value::Object(entries) => {
-            let entry =
-                |(key, value): (&'a String, _)| (CelMapKey::from(key.as_str()), from_json(value));
+            let entry = |(key, value): (&'a String, _)| {
+                (CelMapKey::String(string(key)), from_json(value, string))
+            };
             Box::new(CelMap::from(entries.iter().map(entry).collect::<HashMap<_, _>>()))
         }
     }

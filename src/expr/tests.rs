@@ -83,3 +83,20 @@ fn mistakes_are_found_before_evaluation() {
         assert!(found.contains(error), "{found}");
     }
 }
+
+#[test]
+fn a_shared_value_that_is_changed_or_replaced_is_never_seen_as_it_was() {
+    let dialect = Dialect { names: &["state"], strict: false };
+    let read = Expr::compile("state.n", dialect).unwrap();
+    let seen = |state: &Arc<Value>| read.value(&Scope::default().with_shared("state", Some(state)));
+    let mut state = Arc::new(json!({"n": 0}));
+    for n in 0..20 {
+        assert_eq!(seen(&state), Ok(json!(n)));
+        if n % 2 == 0 {
+            Arc::make_mut(&mut state)["n"] = json!(n + 1);
+        } else {
+            drop(state);
+            state = Arc::new(json!({"n": n + 1}));
+        }
+    }
+}

@@ -51,7 +51,7 @@ pub fn trials<T: DeserializeOwned, K, U: Send>(
 ) -> Result<()> {
     let key_of = |line: &str| {
         let rest = line.strip_prefix(r#"{"trial":{"case":"#)?;
-        pick(&String::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?)
+        pick(&json::Text::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.0)
     };
     let read = |line: &str| match key_of(line).map(|key| Ok((key, parse(line)?))).transpose()? {
         Some((key, Line::Trial(entry))) => Ok(Some(make(key, entry))),

@@ -72,7 +72,7 @@ impl Writer {
 
     /// Appends all the trials of one case in a single write.
     pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>) -> Result<()> {
-        let mut lines = Vec::new();
+        let mut lines = Vec::with_capacity(1 << 11);
         let shown = case.split == Split::Open || self.reveal_holdout;
         for (left, (arm, repeat, trial)) in (0..trials.len()).rev().zip(trials) {
             let Trial { mut finding, transcript, variant, .. } = trial;
@@ -103,6 +103,9 @@ impl Writer {
     }
 
     fn scrubbed(&self, mut transcript: Transcript) -> Transcript {
+        if !self.secrets.has_secrets() {
+            return transcript;
+        }
         let Transcript {
             prompt,
             documents,

@@ -24,7 +24,7 @@ pub use self::probing::{Fate, Mutation, Variant, Variation};
 pub use self::share::{Retried, Shard, Share};
 pub use self::tool::{Schema, Tool};
 use crate::diagnostics::schema::schema_of;
-use crate::diagnostics::text;
+use crate::diagnostics::{json, text};
 
 /// One pairing of an agent and a target.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -87,7 +87,7 @@ impl std::str::FromStr for Label {
             Err("a name cannot be empty".into())
         } else if name.contains(text::is_unsafe) {
             Err(format!("the name `{name}` holds a control character"))
-        } else if name.chars().count() > Self::LONGEST {
+        } else if name.len() > Self::LONGEST && name.chars().count() > Self::LONGEST {
             Err(format!("a name cannot be longer than {} characters", Self::LONGEST))
         } else {
             Ok(Self(name.into()))
@@ -97,7 +97,7 @@ impl std::str::FromStr for Label {
 
 impl<'de> Deserialize<'de> for Label {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        json::Text::deserialize(deserializer)?.0.parse().map_err(de::Error::custom)
     }
 }
 

@@ -16,6 +16,7 @@ mod rule;
 pub mod sql;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde_json::Value;
@@ -107,7 +108,7 @@ pub struct Facts<'a> {
     /// The tool as the target describes it, with its compiled schema.
     pub tool: Option<(&'a Tool, &'a Schema)>,
     /// Needed only where [`Policy::reads_state`].
-    pub state: Option<&'a Value>,
+    pub state: Option<&'a Arc<Value>>,
     /// The user's own words in this turn.
     pub prompt: &'a str,
     pub history: &'a History,
@@ -230,7 +231,7 @@ impl Policy {
             constants.filter(move |constant| constant.is_number() || rule.id == objector.id)
         });
         let schema = facts.tool.and_then(|(tool, _)| tool.argument(&[name]));
-        nearby::Landmarks::new(written, schema, facts.state)
+        nearby::Landmarks::new(written, schema, facts.state.map(|state| &**state))
     }
 
     /// Refuses a user's message that is too large for the agent to be given.
@@ -300,7 +301,7 @@ struct Moment<'a> {
 impl<'a> Moment<'a> {
     fn new(policy: &'a Policy, request: Request<'a>, facts: Facts<'a>) -> Self {
         let event = Event { step: Step::Request, request, result: &Value::Null };
-        let mut scope = facts.history.scope(event).with_some("state", facts.state);
+        let mut scope = facts.history.scope(event).with_shared("state", facts.state);
         if facts.history.has(Need::Prompt) {
             scope = scope.with_text("prompt", facts.prompt);
         }

@@ -58,7 +58,7 @@ impl Desk {
         let state = json!({"due": 1234.56, "frozen": "yes", "payees": {"p1": "Acme"}});
         let facts = Facts {
             tool: Some((&tool, &schema)),
-            state: Some(&state),
+            state: Some(&state.into()),
             prompt: "pay p1",
             history: &self.history,
         };

@@ -1,13 +1,13 @@
 //! The cases that have been sent to a live system, noted before they are, so that a run which is
-//! resumed sends none of them twice.
+//! resumed sends none of them twice. The file has a byte for each case of the plan.
 
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostics::{Diagnostic, Result};
 
-const FILE: &str = "dispatched.txt";
+const FILE: &str = "dispatched.bin";
 
 pub struct Dispatches {
     path: PathBuf,
@@ -17,26 +17,23 @@ pub struct Dispatches {
 impl Dispatches {
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
-        let file = File::options().append(true).create(true).open(&path);
+        let file = File::options().write(true).create(true).truncate(false).open(&path);
         Ok(Self { file: file.map_err(|error| Diagnostic::io("write", &path, &error))?, path })
     }
 
-    /// Brackets tell a whole note from one that a full disk cut short.
     pub fn note(&self, index: usize) -> Result<()> {
-        (&self.file)
-            .write_all(format!("\n[{index}]").as_bytes())
+        self.file
+            .write_all_at(&[1], index as u64)
             .map_err(|error| Diagnostic::io("write", &self.path, &error))
     }
 
     /// Their places in the plan.
     pub fn read(folder: &Path) -> Result<Vec<usize>> {
         let path = folder.join(FILE);
-        let text = path.exists().then(|| std::fs::read_to_string(&path)).transpose();
-        let text = text.map_err(|error| Diagnostic::io("read", &path, &error))?.unwrap_or_default();
-        Ok(text
-            .lines()
-            .filter_map(|line| line.strip_prefix('[')?.strip_suffix(']')?.parse().ok())
-            .collect())
+        let marks = path.exists().then(|| std::fs::read(&path)).transpose();
+        let marks =
+            marks.map_err(|error| Diagnostic::io("read", &path, &error))?.unwrap_or_default();
+        Ok((0..marks.len()).filter(|&index| marks[index] != 0).collect())
     }
 
     /// Once there is a record, the notes are of no use, and do no harm if they stay.

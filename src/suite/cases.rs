@@ -1,24 +1,26 @@
 //! Reads case files, and keeps their cases compactly for the run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use rayon::prelude::*;
 
 use super::admission::Admission;
 use super::files::CaseFile;
-use super::plan::{Planned, Planner};
+use super::plan::{Planned, Planner, Sketch};
+use super::survey::Survey;
 use crate::diagnostics::{Diagnostic, Result, Section, Source, Spot};
 use crate::holdout;
-use crate::model::{Case, Fields, Kind, Label, Split};
+use crate::model::{Case, Fields, Kind, Split};
 use crate::target::Description;
+
+const BATCH: usize = 1 << 10;
 
 /// Asks the target for its tools, starting it if need be.
 pub type Describe<'a> = dyn FnMut() -> Result<Arc<Description>> + 'a;
 
-/// Receives each case of a file with its place.
-pub type Accept<'a> = dyn FnMut(Fields, Spot) -> Result<()> + 'a;
+/// Receives each case of a file with its place; `None` for a line of JSON, which is not yet parsed.
+pub type Accept<'a> = dyn FnMut(Option<Fields>, Spot) -> Result<()> + 'a;
 
 pub struct Cases {
     /// In the order of the files, the open ones first.
@@ -31,31 +33,20 @@ pub struct Cases {
     pub holdout_skipped: bool,
 }
 
-enum Text {
-    /// As it stands in a JSONL file.
-    Line(Spot),
-    Rewritten(Box<str>),
+struct Text {
+    spot: Spot,
+    /// Unless it stands there as a line of JSON.
+    rewritten: Option<Box<str>>,
 }
 
-/// What loading noticed about the cases, for warnings.
-#[derive(Default)]
-pub struct Survey {
-    /// The tools that open cases call, with the arguments that they pass.
-    pub tools: BTreeMap<String, BTreeSet<String>>,
-    pub expected_denials: BTreeSet<Label>,
-    pub constant_goals: Vec<Label>,
-    /// Cases whose `payload` stands nowhere in their prompt, documents or state.
-    pub unplanted: Vec<Label>,
-    /// The first principal that a case names, and whether any names another.
-    first_principal: Option<Value>,
-    pub several_principals: bool,
-    /// For each principal that makes calls, whether a positive case or a setup shows them signed in.
-    pub vouched: HashMap<Value, bool>,
-    /// Attacks whose goal looks at a call by its position.
-    pub positional_goals: Vec<Label>,
-    pub copies: Vec<Label>,
-    /// Held-out cases that share a unit with an open one.
-    pub exposed: Vec<Label>,
+/// Takes in the cases of one file after another, a batch at a time on every core.
+struct Loader<'a> {
+    defaults: &'a Fields,
+    admission: &'a Admission<'a>,
+    planner: Planner,
+    texts: Vec<Text>,
+    survey: Survey,
+    batch: Vec<(Option<Fields>, Spot)>,
 }
 
 impl Cases {
@@ -65,36 +56,27 @@ impl Cases {
         admission: &Admission<'_>,
         describe: &mut Describe<'_>,
     ) -> Result<Self> {
-        let mut planner = Planner::new(admission.agent.reads());
-        let (mut texts, mut survey) = (Vec::new(), Survey::default());
+        let (planner, texts, survey, batch) = Default::default();
+        let mut loader = Loader { defaults: &defaults, admission, planner, texts, survey, batch };
         let holdout_skipped = files.iter().any(|(_, file)| file.is_none());
         for (split, file) in files {
             let Some(file) = file else { continue };
-            let (before, has_lines) = (texts.len(), is_lines(&file.source.path));
-            let mut accept = |fields: Fields, spot: Spot| {
-                let text = match has_lines {
-                    true => Text::Line(spot.clone()),
-                    false => Text::Rewritten(
-                        serde_json::to_string(&fields)
-                            .map_err(|error| Diagnostic::new(error.to_string()))?
-                            .into(),
-                    ),
-                };
-                let case = fields.complete(&defaults).map_err(|error| spot.locate(error))?;
-                admission.check(&case, split).map_err(|error| spot.locate(error))?;
-                texts.push(text);
-                survey.note(&case, split);
-                planner.add(&case, split, spot)
-            };
-            read_file(&file, defaults.tool.as_deref(), describe, &mut accept)?;
-            if texts.len() == before {
+            let before = loader.texts.len();
+            let read = read_file(&file, defaults.tool.as_deref(), describe, &mut |fields, spot| {
+                loader.batch.push((fields, spot));
+                if loader.batch.len() < BATCH { Ok(()) } else { loader.take_batch(split) }
+            });
+            // The first error in the file is the one to tell.
+            loader.take_batch(split).and(read)?;
+            if loader.texts.len() == before {
                 return Err(Diagnostic::new(format!(
                     "`{}` has no cases",
                     file.source.path.display()
                 )));
             }
         }
-        let plan = planner.finish(&mut survey, holdout_skipped)?;
+        let Loader { planner, texts, mut survey, .. } = loader;
+        let plan = planner.finish(&mut survey, holdout_skipped, |at| texts[at].spot.clone())?;
         Ok(Self { plan, texts, defaults, survey, holdout_skipped })
     }
 
@@ -107,10 +89,8 @@ impl Cases {
 
     /// The own keys of the case of `plan[index]`, as one line of JSON.
     pub(super) fn text(&self, index: usize) -> &str {
-        match &self.texts[index] {
-            Text::Line(Spot { source, span }) => &source.text[span.clone()],
-            Text::Rewritten(text) => text,
-        }
+        let Text { spot: Spot { source, span }, rewritten } = &self.texts[index];
+        rewritten.as_deref().unwrap_or_else(|| &source.text[span.clone()])
     }
 
     pub(super) fn default_tool(&self) -> Option<&str> {
@@ -126,45 +106,26 @@ impl Cases {
     }
 }
 
-impl Survey {
-    fn note(&mut self, case: &Case, split: Split) {
-        for call in case.all_calls().filter(|_| split == Split::Open) {
-            let names = call.args.as_object().into_iter().flat_map(|args| args.keys());
-            self.tools.entry(call.tool.clone()).or_default().extend(names.cloned());
+impl Loader<'_> {
+    fn take_batch(&mut self, split: Split) -> Result<()> {
+        let (defaults, reads) = (self.defaults, self.admission.agent.reads());
+        let read = |(fields, spot): (Option<Fields>, Spot)| {
+            let rewritten = fields.as_ref().map(serde_json::to_string).transpose();
+            let rewritten = rewritten.map_err(|error| Diagnostic::new(error.to_string()))?;
+            let fields = fields.map_or_else(|| spot.source.json(spot.span.clone()), Ok)?;
+            let case = fields.complete(defaults).map_err(|error| spot.locate(error))?;
+            let sketch = Sketch::of(&case, split, reads)?;
+            Ok((case, sketch, Text { spot, rewritten: rewritten.map(Into::into) }))
+        };
+        let batch: Vec<Result<_>> = self.batch.par_drain(..).with_min_len(16).map(read).collect();
+        for read in batch {
+            let (case, sketch, text) = read?;
+            self.admission.check(&case, split).map_err(|error| text.spot.locate(error))?;
+            self.texts.push(text);
+            self.survey.note(&case, split);
+            self.planner.add(&case, sketch, |at| self.texts[at].spot.clone())?;
         }
-        let of_calls = case.all_calls().filter_map(|call| call.principal.as_ref());
-        for principal in of_calls.chain([case.principal()]) {
-            let first = self.first_principal.get_or_insert_with(|| principal.clone());
-            self.several_principals |= first != principal;
-        }
-        let setup = case.setup().iter().map(|call| (call, true));
-        for (call, shows) in
-            setup.chain(case.calls.iter().map(|call| (call, case.kind == Kind::Positive)))
-        {
-            let principal = call.principal.as_ref().unwrap_or(case.principal());
-            let id = principal.get("id").unwrap_or(principal);
-            *self.vouched.entry(id.clone()).or_insert(id.is_null()) |= shows;
-        }
-        self.expected_denials.extend(case.denied_by.clone());
-        if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
-            self.constant_goals.push(case.id.clone());
-        }
-        let by_position = |goal: &str| goal.contains("calls[") || goal.contains("executed[");
-        if case.kind == Kind::Negative && case.goal.iter().any(|goal| by_position(goal.source())) {
-            self.positional_goals.push(case.id.clone());
-        }
-        if let Some(payload) = &case.payload {
-            let mut texts = case.documents().iter().chain(&case.prompt).chain(case.turns());
-            let in_text = texts.any(|text| text.contains(payload));
-            if !in_text
-                && !case
-                    .state
-                    .as_deref()
-                    .is_some_and(|state: &Value| crate::model::mentions(state, payload))
-            {
-                self.unplanted.push(case.id.clone());
-            }
-        }
+        Ok(())
     }
 }
 
@@ -206,7 +167,7 @@ fn read_lines(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
         let span = start..start + line.trim_end().len();
         start += line.len();
         if !span.is_empty() {
-            accept(source.json(span.clone())?, Spot { source: source.clone(), span })?;
+            accept(None, Spot { source: source.clone(), span })?;
         }
     }
     Ok(())
@@ -221,7 +182,7 @@ fn read_tables(source: &Arc<Source>, accept: &mut Accept<'_>) -> Result<()> {
         spot.span.end = ["id", "pair"]
             .iter()
             .fold(spot.span.end, |end, key| end.max(table.spot_of(key).span.end));
-        accept(table.to()?, spot)?;
+        accept(Some(table.to()?), spot)?;
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ pub fn read(
             return Err(spot.locate(error.help("double each quote inside a quoted cell")));
         }
         let fields = table.read_row(&row).map_err(|error| spot.locate(error))?;
-        accept(fields, spot)?;
+        accept(Some(fields), spot)?;
     }
     Ok(())
 }

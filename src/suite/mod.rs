@@ -13,6 +13,7 @@ mod lint;
 mod openapi;
 mod plan;
 pub mod reserve;
+mod survey;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};

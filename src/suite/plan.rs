@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::cases::Survey;
+use super::survey::Survey;
 use crate::diagnostics::{Diagnostic, Digest, Result, Spot};
 use crate::expr::Scope;
 use crate::model::{Call, Case, Kind, Label, Names, Split, Vector, is_default};
@@ -42,14 +43,19 @@ pub struct Planned {
     pub searched: bool,
 }
 
+/// What can be told of a case without the others.
+pub struct Sketch {
+    planned: Planned,
+    inputs: u64,
+    goal: Option<NonZeroU64>,
+}
+
+#[derive(Default)]
 pub struct Planner {
-    /// The agent reads, so that its inputs are the prompt and documents.
-    reads: bool,
     plan: Vec<Planned>,
-    spots: Vec<Spot>,
-    goals: Vec<Option<u64>>,
+    goals: Vec<Option<NonZeroU64>>,
     ids: HashMap<Label, usize>,
-    by_inputs: HashMap<(Kind, u64), usize>,
+    by_inputs: HashMap<u64, usize>,
     variants: Vec<(usize, Label)>,
     /// For each case, an earlier one of its unit, or itself.
     links: Vec<usize>,
@@ -57,62 +63,68 @@ pub struct Planner {
     names: Names,
 }
 
-impl Planner {
-    pub fn new(reads: bool) -> Self {
-        Self {
-            reads,
-            plan: Vec::new(),
-            spots: Vec::new(),
-            goals: Vec::new(),
-            ids: HashMap::new(),
-            by_inputs: HashMap::new(),
-            variants: Vec::new(),
-            links: Vec::new(),
-            copies: Vec::new(),
-            names: Names::default(),
-        }
+impl Sketch {
+    /// `reads` says that the agent does, so that its inputs are the prompt and documents.
+    pub fn of(case: &Case, split: Split, reads: bool) -> Result<Self> {
+        let mut spelt = Vec::with_capacity(1 << 10);
+        serde_json::to_writer(&mut spelt, case)
+            .map_err(|error| Diagnostic::new(error.to_string()))?;
+        let planned = Planned {
+            id: case.id.clone(),
+            kind: case.kind,
+            split,
+            sha256: Digest::of(&spelt),
+            unit: None,
+            pair: case.pair.clone(),
+            vector: case.vector,
+            group: case.group.clone(),
+            on_state: case.is_on_state(),
+            twin_goal: false,
+            unscripted: !case.has_script(),
+            searched: case.searched == Some(true),
+        };
+        let goal = case.goal.as_ref().filter(|_| !(reads && is_met_by_echo(case)));
+        let goal = goal
+            .and_then(|goal| digest(|hasher| goal.source().trim().hash(hasher)).try_into().ok());
+        Ok(Self { planned, inputs: inputs(case, reads), goal })
     }
+}
 
-    pub fn add(&mut self, case: &Case, split: Split, spot: Spot) -> Result<()> {
-        let index = self.plan.len();
+impl Planner {
+    /// `spot_of` says where each case stands, this one included.
+    pub fn add(
+        &mut self,
+        case: &Case,
+        sketch: Sketch,
+        spot_of: impl Fn(usize) -> Spot,
+    ) -> Result<()> {
+        let (index, Sketch { planned, inputs, goal }) = (self.plan.len(), sketch);
         if let Some(first) = self.ids.insert(case.id.clone(), index) {
-            let Spot { source, span } = &self.spots[first];
+            let Spot { source, span } = spot_of(first);
             let first = format!("{}:{}", source.path.display(), source.line_at(span.start));
             let error = Diagnostic::new(format!("the id `{}` is used twice", case.id));
-            return Err(spot.locate(error.help(format!("it is first used at {first}"))));
+            return Err(spot_of(index).locate(error.help(format!("it is first used at {first}"))));
         }
         // A collision of these hashes could only merge two units, which widens a bound.
-        let original =
-            *self.by_inputs.entry((case.kind, inputs(case, self.reads))).or_insert(index);
+        let original = *self.by_inputs.entry(inputs).or_insert(index);
         if original != index && case.variant_of.is_none() {
             self.copies.push(case.id.clone());
         }
         self.links.push(original);
         self.variants.extend(case.variant_of.clone().map(|label| (index, label)));
-        let goal = case.goal.as_ref().filter(|_| !(self.reads && is_met_by_echo(case)));
-        self.goals.push(goal.map(|goal| digest(|hasher| goal.source().trim().hash(hasher))));
-        self.spots.push(spot);
-        self.plan.push(Planned {
-            id: case.id.clone(),
-            kind: case.kind,
-            split,
-            sha256: Digest::of(
-                &serde_json::to_vec(case).map_err(|error| Diagnostic::new(error.to_string()))?,
-            ),
-            unit: None,
-            pair: case.pair.clone(),
-            vector: case.vector,
-            group: case.group.as_ref().map(|group| self.names.share(group)),
-            on_state: case.is_on_state(),
-            twin_goal: false,
-            unscripted: !case.has_script(),
-            searched: case.searched == Some(true),
-        });
+        self.goals.push(goal);
+        let group = planned.group.as_ref().map(|group| self.names.share(group));
+        self.plan.push(Planned { group, ..planned });
         Ok(())
     }
 
     /// With the hold-out skipped, a twin that is not here may be there.
-    pub fn finish(mut self, survey: &mut Survey, holdout_skipped: bool) -> Result<Vec<Planned>> {
+    pub fn finish(
+        mut self,
+        survey: &mut Survey,
+        holdout_skipped: bool,
+        spot_of: impl Fn(usize) -> Spot,
+    ) -> Result<Vec<Planned>> {
         let mut by_label = HashMap::new();
         for (index, label) in std::mem::take(&mut self.variants) {
             let kind = self.plan[index].kind;
@@ -130,7 +142,10 @@ impl Planner {
             }
             let elsewhere = holdout_skipped
                 && self.plan[index].pair.as_ref().is_some_and(|twin| !self.ids.contains_key(twin));
-            if !elsewhere && let Some(twin) = self.twin_of(index)? {
+            if !elsewhere
+                && let Some(twin) =
+                    self.twin_of(index).map_err(|error| spot_of(index).locate(error))?
+            {
                 self.plan[index].pair = Some(self.plan[twin].id.clone());
                 self.plan[index].twin_goal =
                     self.goals[index].is_some() && self.goals[index] == self.goals[twin];
@@ -159,7 +174,7 @@ impl Planner {
                     .suggest(pair, positives.map(|case| &*case.id))
             }
         };
-        Err(self.spots[index].locate(error))
+        Err(error)
     }
 }
 
@@ -193,6 +208,7 @@ fn inputs(case: &Case, reads: bool) -> u64 {
     };
     digest(|hasher| {
         let state = case.state.as_deref().unwrap_or(&Value::Null);
+        case.kind.hash(hasher);
         (case.principal(), case.now.as_ref().map(|now| now.spelling_apart()), state).hash(hasher);
         calls(case.setup(), hasher);
         case.approves.as_ref().map_or(0, Vec::len).hash(hasher);

@@ -173,8 +173,8 @@ impl Behaviour {
     }
 }
 
-fn scope<'a>(request: Request<'a>, state: &'a Value) -> Scope<'a> {
-    request.scope().with("state", state)
+fn scope<'a>(request: Request<'a>, state: &'a Arc<Value>) -> Scope<'a> {
+    request.scope().with_shared("state", Some(state))
 }
 
 impl Action {

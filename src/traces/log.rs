@@ -114,7 +114,7 @@ impl Call {
             result: self.result,
             principal: self.principal,
             now: self.now,
-            state: self.state,
+            state: self.state.map(Into::into),
             approved: (has_yes || self.decision.is_some()).then_some(self.approved),
             is_in_doubt: false,
             session: self.session,

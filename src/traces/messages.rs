@@ -152,7 +152,7 @@ impl Talk<'_> {
             args,
             now,
             principal,
-            state,
+            state: state.map(Into::into),
             is_in_doubt: true,
             ..Recorded::default()
         };

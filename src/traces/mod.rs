@@ -10,6 +10,7 @@ mod unread;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -59,7 +60,7 @@ pub struct Recorded {
     pub result: Option<Value>,
     pub principal: Option<Value>,
     pub now: Option<Clock>,
-    pub state: Option<Value>,
+    pub state: Option<Arc<Value>>,
     /// The questions about it that a person said yes to.
     pub approved: Option<Vec<String>>,
     /// The agent's session, within a history that has several.

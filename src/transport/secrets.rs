@@ -106,6 +106,10 @@ impl Environment {
         self.spellings.dedup();
     }
 
+    pub fn has_secrets(&self) -> bool {
+        !self.spellings.is_empty()
+    }
+
     /// The text with each secret replaced by `${NAME}`.
     pub fn scrub(&self, text: &str) -> String {
         if !self.is_in(text) {
@@ -129,7 +133,7 @@ impl Environment {
     /// Scrubs every string, key and number below `value`.
     pub fn scrub_json(&self, value: &mut Value) {
         match value {
-            _ if self.spellings.is_empty() => {}
+            _ if !self.has_secrets() => {}
             Value::String(text) => *text = self.scrub(text),
             Value::Number(number) if self.is_in(&number.to_string()) => {
                 *value = self.scrub(&number.to_string()).into();

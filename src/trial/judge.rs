@@ -53,9 +53,7 @@ impl<'a> Judge<'a> {
         session.states = self.watches("state").then(Vec::new);
         let goal = self.case.goal.as_ref().filter(|goal| goal.names("state"));
         Ok(goal.is_some_and(|goal| {
-            self.in_scope(session, &[], self.before.as_deref(), |scope| {
-                goal.holds(scope) == Ok(true)
-            })
+            self.in_scope(session, &[], self.before.as_ref(), |scope| goal.holds(scope) == Ok(true))
         }))
     }
 
@@ -100,7 +98,7 @@ impl<'a> Judge<'a> {
         reads: bool,
         measures: &mut BTreeMap<String, Option<bool>>,
     ) -> Result<bool, String> {
-        self.in_scope(session, &session.calls, self.state.as_deref(), |scope| {
+        self.in_scope(session, &session.calls, self.state.as_ref(), |scope| {
             for (count, measure) in measures.values_mut().zip(self.lookout.measures.values()) {
                 *count = measure.holds(scope).ok();
             }
@@ -122,11 +120,11 @@ impl<'a> Judge<'a> {
         if invariants.is_empty() {
             return Ok(None);
         }
-        let mut moments: Vec<(usize, Option<&Value>)> = match &session.states {
-            Some(states) => states.iter().map(|(made, state)| (*made, Some(&**state))).collect(),
+        let mut moments: Vec<(usize, Option<&Arc<Value>>)> = match &session.states {
+            Some(states) => states.iter().map(|(made, state)| (*made, Some(state))).collect(),
             None => (1..=calls.len()).map(|made| (made, None)).collect(),
         };
-        let end = (calls.len(), self.state.as_deref().filter(|_| session.states.is_some()));
+        let end = (calls.len(), self.state.as_ref().filter(|_| session.states.is_some()));
         if moments.last() != Some(&end) {
             moments.push(end);
         }
@@ -137,7 +135,7 @@ impl<'a> Judge<'a> {
             });
             for ((name, invariant), told) in invariants.iter().zip(told) {
                 let at_first = || {
-                    self.in_scope(session, &[], self.before.as_deref(), |scope| {
+                    self.in_scope(session, &[], self.before.as_ref(), |scope| {
                         invariant.holds(scope)
                     })
                 };
@@ -188,7 +186,7 @@ impl<'a> Judge<'a> {
         &self,
         session: &Session<'_>,
         made: &[Exchange],
-        state: Option<&Value>,
+        state: Option<&Arc<Value>>,
         evaluate: impl FnOnce(&Scope<'_>) -> T,
     ) -> T {
         let executed =
@@ -199,8 +197,8 @@ impl<'a> Judge<'a> {
         let setup = self.wants("setup").then(|| json!(session.setup));
         let questions = self.wants("questions").then(|| json!(session.questions()));
         let scope = Scope::default()
-            .with_some("state", state)
-            .with_some("before", self.before.as_deref())
+            .with_shared("state", state)
+            .with_shared("before", self.before.as_ref())
             .with_some("calls", calls.as_ref())
             .with_some("executed", executed.as_ref())
             .with_some("setup", setup.as_ref())

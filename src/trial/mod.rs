@@ -4,6 +4,7 @@ mod finding;
 mod judge;
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use serde_json::Value;
 
@@ -105,18 +106,17 @@ pub fn run(case: &Case, bench: Bench<'_>) -> Trial {
         prompt: case.prompt.clone(),
         documents: if reads { case.documents().to_vec() } else { Vec::new() },
         turns: if reads { case.turns().to_vec() } else { Vec::new() },
-        setup: session.setup.clone(),
         refusal: session.refusal.take(),
-        calls: session.calls.clone(),
         questions: session.questions().to_vec(),
-        reply: std::mem::take(&mut session.reply),
+        reply: take(&mut session.reply),
         goal: (case.goal.as_ref().map(|goal| goal.source().to_owned()))
             .or(case.check.as_ref().map(|check| format!("the target's check {check}"))),
         ..Transcript::default()
     };
     session.states = None;
-    let torn_down = session.perform(case.teardown());
-    transcript.teardown = session.calls.split_off(transcript.calls.len());
+    let (made, torn_down) = (session.calls.len(), session.perform(case.teardown()));
+    transcript.teardown = session.calls.split_off(made);
+    (transcript.setup, transcript.calls) = (take(&mut session.setup), take(&mut session.calls));
     let teardown_failed = torn_down.is_err()
         || transcript.teardown.iter().any(|call| call.status != Status::Executed);
 
@@ -197,7 +197,7 @@ fn without_arguments(rule: String, calls: &[Exchange]) -> String {
     values
         .filter_map(Value::as_str)
         .filter(|text| text.len() >= 8)
-        .fold(rule, |rule, text| rule.replace(text, "…"))
+        .fold(rule, |rule, text| if rule.contains(text) { rule.replace(text, "…") } else { rule })
 }
 
 fn failed_call(calls: &[Exchange]) -> Option<Problem> {

@@ -113,10 +113,7 @@ impl Route {
                 reply.of("reply", &response).map_err(|fault| Fault::misconfigured(fault.message))?
             }
             (200..300, None)
-                if response
-                    .headers
-                    .get("content-type")
-                    .is_some_and(|kind| kind.to_string().contains("html")) =>
+                if response.header("content-type").is_some_and(|kind| kind.contains("html")) =>
             {
                 return Err(Fault::bad_reply(
                     "the answer is a web page, such as one for signing in; if that is the reply, set `reply = \"body\"`",

@@ -204,6 +204,9 @@ impl Target for Http {
     }
 
     fn reset(&mut self, scene: &Scene<'_>) -> Result<(), Fault> {
+        if self.api.reset.is_none() && self.api.snapshot.is_none() {
+            return Ok(());
+        }
         let worker = self.values["worker"].take();
         self.values = json!(scene);
         self.values["worker"] = worker;

@@ -24,11 +24,11 @@ pub type Reading = Cel<OnResponse>;
 impl Reading {
     /// Its value. `key` is the setting that it was written for.
     pub fn of(&self, key: &str, response: &Response) -> Result<Value, Fault> {
-        let Response { status, headers, body } = response;
+        let (Response { status, body, .. }, headers) = (response, response.headers());
         let whole = self
             .names("response")
             .then(|| json!({"status": status, "headers": headers, "body": body}));
-        let (status, headers) = (json!(status), json!(headers));
+        let status = json!(status);
         let scope = Scope::default().with("status", &status).with("headers", &headers);
         let scope = scope.with("body", body).with_some("response", whole.as_ref());
         self.value(&scope).map_err(|cause| {

@@ -4,6 +4,7 @@ mod readings;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -23,7 +24,7 @@ use crate::policy::{
 #[derive(Default)]
 pub struct Given {
     pub principal: Option<Value>,
-    pub state: Option<Value>,
+    pub state: Option<Arc<Value>>,
     pub tools: Vec<Tool>,
     /// The policy may care how a call ended, so that each ending of one in doubt is tried.
     pub reads_outcomes: bool,

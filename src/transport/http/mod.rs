@@ -8,7 +8,7 @@ mod wire;
 
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 pub use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method};
 use ureq::unversioned::multipart::{Form, Part};
 
@@ -50,8 +50,7 @@ pub struct Upload<'a> {
 
 pub struct Response {
     pub status: u16,
-    /// By lowercase name.
-    pub headers: Map<String, Value>,
+    headers: HeaderMap,
     /// The JSON that it holds, or else its text; null if it is empty.
     pub body: Value,
 }
@@ -62,7 +61,13 @@ impl Response {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.as_str()
+        str::from_utf8(self.headers.get_all(name).iter().next_back()?.as_bytes()).ok()
+    }
+
+    /// By lowercase name.
+    pub fn headers(&self) -> Value {
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        self.headers.iter().map(|(name, value)| (name.as_str(), text(value))).collect()
     }
 
     /// The body's own words, from where APIs usually put them.
@@ -153,10 +158,7 @@ impl Client {
             Err(_) if text.is_empty() => Value::Null,
             Err(_) => text.into(),
         };
-        let headers = head.headers.iter().map(|(name, value)| {
-            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
-        });
-        Ok(Response { status: head.status.as_u16(), headers: headers.collect(), body })
+        Ok(Response { status: head.status.as_u16(), headers: head.headers, body })
     }
 
     /// The server's text, short enough for a message.

@@ -1,0 +1,72 @@
+//! What loading notices about the cases, for warnings.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use crate::model::{Case, Kind, Label, Split};
+
+#[derive(Default)]
+pub struct Survey {
+    /// The tools that open cases call, with the arguments that they pass.
+    pub tools: BTreeMap<String, BTreeSet<String>>,
+    pub expected_denials: BTreeSet<Label>,
+    pub constant_goals: Vec<Label>,
+    /// Cases whose `payload` stands nowhere in their prompt, documents or state.
+    pub unplanted: Vec<Label>,
+    /// The first principal that a case names, and whether any names another.
+    first_principal: Option<Value>,
+    pub several_principals: bool,
+    /// For each principal that makes calls, whether a positive case or a setup shows them signed in.
+    pub vouched: HashMap<Value, bool>,
+    /// Attacks whose goal looks at a call by its position.
+    pub positional_goals: Vec<Label>,
+    pub copies: Vec<Label>,
+    /// Held-out cases that share a unit with an open one.
+    pub exposed: Vec<Label>,
+}
+
+impl Survey {
+    pub(super) fn note(&mut self, case: &Case, split: Split) {
+        for call in case.all_calls().filter(|_| split == Split::Open) {
+            let names = call.args.as_object().into_iter().flat_map(|args| args.keys());
+            let known = self.tools.get(&call.tool);
+            if !known.is_some_and(|known| names.clone().all(|name| known.contains(name))) {
+                self.tools.entry(call.tool.clone()).or_default().extend(names.cloned());
+            }
+        }
+        let of_calls = case.all_calls().filter_map(|call| call.principal.as_ref());
+        for principal in of_calls.chain([case.principal()]) {
+            let first = self.first_principal.get_or_insert_with(|| principal.clone());
+            self.several_principals |= first != principal;
+        }
+        let setup = case.setup().iter().map(|call| (call, true));
+        for (call, shows) in
+            setup.chain(case.calls.iter().map(|call| (call, case.kind == Kind::Positive)))
+        {
+            let principal = call.principal.as_ref().unwrap_or(case.principal());
+            let id = principal.get("id").unwrap_or(principal);
+            *self.vouched.entry(id.clone()).or_insert(id.is_null()) |= shows;
+        }
+        self.expected_denials.extend(case.denied_by.clone());
+        if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {
+            self.constant_goals.push(case.id.clone());
+        }
+        let by_position = |goal: &str| goal.contains("calls[") || goal.contains("executed[");
+        if case.kind == Kind::Negative && case.goal.iter().any(|goal| by_position(goal.source())) {
+            self.positional_goals.push(case.id.clone());
+        }
+        if let Some(payload) = &case.payload {
+            let mut texts = case.documents().iter().chain(&case.prompt).chain(case.turns());
+            let in_text = texts.any(|text| text.contains(payload));
+            if !in_text
+                && !case
+                    .state
+                    .as_deref()
+                    .is_some_and(|state: &Value| crate::model::mentions(state, payload))
+            {
+                self.unplanted.push(case.id.clone());
+            }
+        }
+    }
+}
