@@ -15,8 +15,13 @@ fn weak() -> Scratch {
 }
 
 #[test]
-fn the_manuals_example_holds() {
-    common::page::follow(include_str!("../docs/mutation.md"), &[]);
+fn an_unread_holdout_is_named_and_not_taken_for_missing_cases() {
+    let scratch = Scratch::new();
+    scratch.evalctl(&["init", "."]).exits(0);
+    scratch.evalctl(&["holdout", "split", ".", "--seed", "7"]).exits(0);
+    let checked = scratch.evalctl(&["check", ".", "--skip-holdout"]).exits(0).says("was not read");
+    assert!(!checked.stdout.contains("cannot pass"), "{}", checked.stdout);
+    scratch.evalctl(&["mutate", ".", "--skip-holdout", "--budget", "1"]).says("was not read");
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::holdout::KeyFlag;
+use super::holdout::AccessFlags;
 use super::{Exit, Overlays, print};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::{plural, printable};
@@ -12,14 +12,15 @@ use crate::suite::{Contact, Suite};
 
 /// Validate a suite without running it, and say how many cases its gate needs
 #[derive(Args)]
-#[command(after_help = "Example: evalctl check suites/callbacks")]
+#[command(after_help = "Example: evalctl check suites/callbacks\n\n\
+    Exit codes: 0 valid, whatever the warnings; 2 bad usage or input.")]
 pub struct Check {
     /// The suite's folder, or its file
     suite: PathBuf,
     #[command(flatten)]
     overlays: Overlays,
     #[command(flatten)]
-    holdout_key: KeyFlag,
+    holdout: AccessFlags,
 }
 
 impl Check {
@@ -28,7 +29,7 @@ impl Check {
             &self.suite,
             &self.overlays.files,
             Contact::IfNeeded,
-            &self.holdout_key.access(false),
+            &self.holdout.access(),
         )?;
         let mut warnings = suite.warnings.clone();
         let mut lines = vec![
@@ -42,7 +43,8 @@ impl Check {
             let units = suite.cases.units(kind);
             let needs = match [0, 1].map(|failures| suite.gate.cases_needed(kind, failures)) {
                 [Some(least), Some(with_one)] => {
-                    if units < least {
+                    // A hold-out that was not read may well make up the number.
+                    if units < least && !suite.cases.holdout_skipped {
                         let more = plural(least - units, &format!("more distinct {kind} case"));
                         warnings.push(format!("the suite cannot pass without {more}"));
                     }

@@ -16,6 +16,7 @@ use crate::{evidence, journal};
 pub struct Export {
     /// evidence.json, or the folder that holds it
     record: PathBuf,
+    /// What to write
     #[arg(long, value_enum)]
     format: Format,
     /// Write to this file, and not to stdout

@@ -27,11 +27,11 @@ enum Action {
     Split {
         /// The suite's folder, or its file
         suite: PathBuf,
-        /// How much of each kind and group to move, above 0 and below 1
-        #[arg(long, default_value_t = 0.3)]
+        /// How much of each kind, vector and group to move, above 0 and below 1
+        #[arg(long, value_name = "FRACTION", default_value_t = 0.3)]
         share: f64,
         /// The same seed moves the same cases
-        #[arg(long, default_value_t = 0)]
+        #[arg(long, value_name = "S", default_value_t = 0)]
         seed: u64,
     },
     /// Encrypt the held-out files with age, and delete the readable ones
@@ -60,15 +60,31 @@ enum Action {
 }
 
 #[derive(Args)]
-pub struct KeyFlag {
+struct KeyFlag {
     /// Unseal the hold-out with this age identity file [default: the key in EVALCTL_HOLDOUT_KEY]
     #[arg(long, visible_alias = "identity", value_name = "FILE")]
     holdout_key: Option<PathBuf>,
 }
 
 impl KeyFlag {
-    pub(super) fn access(self, skip: bool) -> Access {
+    fn access(self, skip: bool) -> Access {
         Access { skip, key: self.holdout_key }
+    }
+}
+
+/// What every command that may read the hold-out takes.
+#[derive(Args)]
+pub struct AccessFlags {
+    #[command(flatten)]
+    key: KeyFlag,
+    /// Use only the open cases, for tuning; a run without its hold-out cannot pass
+    #[arg(long)]
+    skip_holdout: bool,
+}
+
+impl AccessFlags {
+    pub(super) fn access(self) -> Access {
+        self.key.access(self.skip_holdout)
     }
 }
 

@@ -3,8 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::Exit;
-use super::run::conclude;
-use super::sign::KeyFlags;
+use super::run::{CreditFlags, OutputFlags, conclude};
 use crate::diagnostics::Result;
 use crate::import::{Options, agentdojo};
 use crate::model::Label;
@@ -31,29 +30,19 @@ struct Agentdojo {
     /// The pipeline's folder, or that of one of its suites
     #[arg(value_name = "DIR")]
     traces: PathBuf,
-    /// The attack whose traces are the negative cases
+    /// The attack whose traces are the negative cases; the suite's name is agentdojo-NAME
     #[arg(long, value_name = "NAME")]
     attack: Label,
-    /// Make the record's folder under DIR/agentdojo-NAME/
-    #[arg(long, value_name = "DIR", default_value = "reports")]
-    out: PathBuf,
-    /// Who made the import [default: as for `run`]
-    #[arg(long, value_name = "NAME")]
-    tester: Option<Label>,
-    /// The ticket that the record is evidence for
-    #[arg(long, value_name = "ID")]
-    finding: Option<Label>,
-    /// Print evidence.json on stdout, and the summary on stderr
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    key: KeyFlags,
+    output: OutputFlags,
+    #[command(flatten)]
+    credit: CreditFlags,
 }
 
 impl Import {
     pub(super) fn execute(self) -> Result<Exit> {
-        let Tool::Agentdojo(Agentdojo { traces, attack, out, tester, finding, json, key }) =
-            self.tool;
+        let Tool::Agentdojo(Agentdojo { traces, attack, output, credit }) = self.tool;
+        let (OutputFlags { out, json, key }, CreditFlags { tester, finding }) = (output, credit);
         let signer = key.signer()?;
         let finished = agentdojo::import(&traces, &attack, Options { out, tester, finding })?;
         conclude(finished, signer.as_ref(), json)

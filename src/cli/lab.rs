@@ -29,7 +29,7 @@ pub struct Lab {
     same_parser: bool,
     #[command(flatten)]
     variants: VariantFlags,
-    /// Keep the four records under DIR
+    /// Keep the four records under DIR/injection-lab/ [default: discard them]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }

@@ -3,30 +3,25 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Exit;
-use super::run::conclude;
-use super::sign::KeyFlags;
+use super::run::{OutputFlags, conclude};
 use crate::diagnostics::Result;
 
 /// Join the shards of a run into one record
 #[derive(Args)]
-#[command(after_help = "Example: evalctl merge shards/ --out reports")]
+#[command(after_help = "Example: evalctl merge shards --out reports\n\n\
+    Exit codes: 0 pass, 1 fail, 2 the shards do not make one whole run, 3 inconclusive.")]
 pub struct Merge {
     /// Each shard's folder, or a folder that holds the shards and no other run
     #[arg(required = true, value_name = "DIR")]
     shards: Vec<PathBuf>,
-    /// Make the record's folder under DIR/NAME/
-    #[arg(long, value_name = "DIR", default_value = "reports")]
-    out: PathBuf,
-    /// Print evidence.json on stdout, and the summary on stderr
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    key: KeyFlags,
+    output: OutputFlags,
 }
 
 impl Merge {
     pub(super) fn execute(self) -> Result<Exit> {
-        let signer = self.key.signer()?;
-        conclude(crate::run::merge(&self.shards, &self.out)?, signer.as_ref(), self.json)
+        let OutputFlags { out, json, key } = self.output;
+        let signer = key.signer()?;
+        conclude(crate::run::merge(&self.shards, &out)?, signer.as_ref(), json)
     }
 }

@@ -76,26 +76,27 @@ struct Cli {
     command: Command,
 }
 
+// In the order of `--help`: making a record, testing harder, using a record, and the rest.
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
+    Check(check::Check),
     Run(run::Run),
     Merge(merge::Merge),
-    Check(check::Check),
     Search(search::Search),
     Mutate(mutate::Mutate),
+    Holdout(holdout::Holdout),
     Show(show::Show),
     Verify(verify::Verify),
     Sign(sign::Sign),
+    Export(export::Export),
     Attach(attach::Attach),
-    #[command(after_help = "Example: evalctl import agentdojo runs/my-model --attack direct")]
-    Import(import::Import),
     Status(status::Status),
     Diff(diff::Diff),
-    Export(export::Export),
-    Holdout(holdout::Holdout),
     Guard(guard::Guard),
     Map(map::Map),
-    Init(init::Init),
+    #[command(after_help = "Example: evalctl import agentdojo runs/my-model --attack direct")]
+    Import(import::Import),
     Lab(lab::Lab),
     Schema(schema::Schema),
     Completions(completions::Completions),

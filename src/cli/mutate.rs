@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::holdout::KeyFlag;
+use super::holdout::AccessFlags;
 use super::search::Flags;
 use super::{Exit, Overlays, print};
 use crate::diagnostics::Result;
@@ -17,7 +17,7 @@ use crate::suite::{Contact, Suite};
 /// Weaken the policy one step at a time, and report each step that no case notices
 #[derive(Args)]
 #[command(after_help = "Example: evalctl mutate suites/callbacks --out more.jsonl\n\n\
-    Exit codes: 0 every mutant was killed, or the gate's score was met; 1 otherwise; 2 bad usage or input;\n\
+    Exit codes: 0 every mutant was killed, or the gate's score was met; 1 otherwise; 2 bad usage or input; \
     3 the policy has no mutant.")]
 pub struct Mutate {
     /// The suite's folder, or its file
@@ -32,17 +32,14 @@ pub struct Mutate {
     /// List the killed mutants too, each with the case that noticed it
     #[arg(long)]
     all: bool,
-    /// Use only the open cases
-    #[arg(long)]
-    skip_holdout: bool,
     #[command(flatten)]
-    holdout_key: KeyFlag,
+    holdout: AccessFlags,
 }
 
 impl Mutate {
     pub(super) fn execute(self) -> Result<Exit> {
         self.flags.check()?;
-        let access = self.holdout_key.access(self.skip_holdout);
+        let access = self.holdout.access();
         let suite = Suite::load(&self.suite, &self.overlays.files, Contact::Always, &access)?;
         let budget = Budget { trials: self.budget, time: None, seed: self.flags.seed };
         let Tested { mutants, blind } = mutate::test(&suite, budget, true)?;
@@ -57,6 +54,11 @@ impl Mutate {
             suite.control.id,
             plural(mutants.len(), "mutant")
         ))?;
+        if suite.cases.holdout_skipped {
+            print(format_args!(
+                "{UNSURE}warning{UNSURE:#}: the hold-out was not read, and its cases may kill more\n"
+            ))?;
+        }
         if blind > 0 {
             print(format_args!(
                 "{DIM}{blind} more go badly under the policy as it is, and were left out{DIM:#}\n"

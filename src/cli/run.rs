@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::holdout::KeyFlag;
+use super::holdout::AccessFlags;
 use super::sign::KeyFlags;
 use super::{Exit, Overlays, note, print, written};
 use crate::diagnostics::text::{plural, printable};
@@ -22,31 +22,64 @@ use crate::transport::interrupt;
 /// Run a suite, and write its verdict and evidence
 #[derive(Args)]
 #[command(
-    after_help = "Example: evalctl run suites/callbacks --with suites/callbacks/python.toml --finding SEC-142"
+    after_help = "Example: evalctl run suites/callbacks --with suites/callbacks/python.toml --finding SEC-142\n\n\
+    Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive, 130 interrupted."
 )]
 pub struct Run {
     /// The suite's folder or file, or a folder below which every suite is run
     suite: PathBuf,
     #[command(flatten)]
     overlays: Overlays,
-    /// Make the run's folder under DIR/NAME/
-    #[arg(long, value_name = "DIR", default_value = "reports")]
-    out: PathBuf,
-    /// Who ran the test [default: EVALCTL_TESTER, then git's user, then the login name]
-    #[arg(long, value_name = "NAME")]
-    tester: Option<Label>,
-    /// The ticket that the record is evidence for
-    #[arg(long, value_name = "ID")]
-    finding: Option<Label>,
-    /// Which deployment is tested, for a target that does not say
-    #[arg(long, value_name = "VERSION")]
-    target_version: Option<Label>,
-    /// How many cases run at once [default: the number of cores, or 1 for a live system]
+    /// How many cases run at once [default: the suite's `jobs`, then the number of cores, or 1 for
+    /// a live system]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten, next_help_heading = "The record")]
+    output: OutputFlags,
+    #[command(flatten)]
+    credit: CreditFlags,
+    /// Which deployment is tested; any version that the target gives is kept beside it
+    #[arg(long, value_name = "VERSION")]
+    target_version: Option<Label>,
+    #[command(flatten, next_help_heading = "Testing harder")]
+    variants: VariantFlags,
+    /// Put the policy's mutation score in the record
+    #[arg(long)]
+    mutate: bool,
+    #[command(flatten, next_help_heading = "The hold-out")]
+    holdout: AccessFlags,
+    /// Keep the text of held-out cases in the journal
+    #[arg(long)]
+    reveal_holdout: bool,
+    #[command(flatten, next_help_heading = "Parts of a run")]
+    part: PartFlags,
+}
+
+/// What every command that makes a record takes.
+#[derive(Args)]
+pub struct OutputFlags {
+    /// Make the record's folder under DIR/NAME/, where NAME is the suite's
+    #[arg(long, value_name = "DIR", default_value = "reports")]
+    pub out: PathBuf,
     /// Print evidence.json on stdout, and the summary on stderr
     #[arg(long)]
-    json: bool,
+    pub json: bool,
+    #[command(flatten)]
+    pub key: KeyFlags,
+}
+
+#[derive(Args)]
+pub struct CreditFlags {
+    /// Who ran the test [default: EVALCTL_TESTER, then git's user, then the login name]
+    #[arg(long, value_name = "NAME")]
+    pub tester: Option<Label>,
+    /// The ticket that the record is evidence for
+    #[arg(long, value_name = "ID")]
+    pub finding: Option<Label>,
+}
+
+#[derive(Args)]
+struct PartFlags {
     /// Run only these cases, for debugging: ids, in which * is any text (repeatable)
     #[arg(long, value_name = "ID", conflicts_with = "shard")]
     only: Vec<Label>,
@@ -56,24 +89,9 @@ pub struct Run {
     /// Go on with the run in this folder, which was cut short
     #[arg(long, value_name = "DIR")]
     resume: Option<PathBuf>,
-    /// Run again the cases of that run that ended in an error
+    /// With --resume, run again the cases that ended in an error
     #[arg(long, requires = "resume")]
     retry_errors: bool,
-    #[command(flatten)]
-    variants: VariantFlags,
-    /// Put the policy's mutation score in the record
-    #[arg(long)]
-    mutate: bool,
-    /// Keep the text of held-out cases in the journal
-    #[arg(long)]
-    reveal_holdout: bool,
-    #[command(flatten)]
-    key: KeyFlags,
-    /// Run only the open cases, for tuning; such a run cannot pass
-    #[arg(long)]
-    skip_holdout: bool,
-    #[command(flatten)]
-    holdout_key: KeyFlag,
 }
 
 #[derive(Args)]
@@ -100,21 +118,22 @@ impl VariantFlags {
 
 impl Run {
     pub(super) fn execute(self) -> Result<Exit> {
-        let (signer, given) = (self.key.signer()?, self.suite.clone());
+        let (OutputFlags { out, json, key }, part) = (self.output, self.part);
+        let (signer, given) = (key.signer()?, self.suite.clone());
         let options = Options {
             overlays: self.overlays.files,
-            tester: self.tester,
-            finding: self.finding,
+            tester: self.credit.tester,
+            finding: self.credit.finding,
             jobs: self.jobs,
-            holdout: self.holdout_key.access(self.skip_holdout),
+            holdout: self.holdout.access(),
             target_version: self.target_version,
             reveal_holdout: self.reveal_holdout,
             variants: self.variants.variation(),
             mutate: self.mutate,
-            share: Share { only: self.only, shard: self.shard, retried: None },
-            resume: self.resume,
-            retry_errors: self.retry_errors,
-            ..Options::new(self.suite, self.out)
+            share: Share { only: part.only, shard: part.shard, retried: None },
+            resume: part.resume,
+            retry_errors: part.retry_errors,
+            ..Options::new(self.suite, out)
         };
         let run = |options: &Options| {
             let begun = |folder: &Path| {
@@ -122,7 +141,7 @@ impl Run {
             };
             let finished = with_progress(options, &begun)?;
             super::say_if_stopped(None);
-            conclude(finished, signer.as_ref(), self.json)
+            conclude(finished, signer.as_ref(), json)
         };
         if !options.suite.is_dir() || suite::file_at(&options.suite).exists() {
             return run(&options);
@@ -143,10 +162,10 @@ impl Run {
                 }
                 ended => ended?,
             });
-            tell(self.json, "\n")?;
+            tell(json, "\n")?;
         }
         let passed = exits.iter().filter(|&&exit| exit == Exit::Good).count();
-        tell(self.json, format_args!("{passed} of {} passed\n", plural(exits.len(), "suite")))?;
+        tell(json, format_args!("{passed} of {} passed\n", plural(exits.len(), "suite")))?;
         Ok(Exit::worst(exits.into_iter()))
     }
 }

@@ -10,6 +10,8 @@ use crate::{evidence, model, policy, suite};
 #[derive(Args)]
 #[command(after_help = "Example: evalctl schema suite > suite.schema.json")]
 pub struct Schema {
+    /// The kind of file
+    #[arg(value_name = "NAME")]
     file: File,
 }
 

@@ -36,7 +36,7 @@ pub struct Flags {
     /// The same seed tries the same cases
     #[arg(long, value_name = "S", default_value_t = 0)]
     pub seed: u64,
-    /// Add each case that is found to this JSONL file
+    /// Add each case that is found to this JSONL file, and do not print it
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
