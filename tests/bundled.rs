@@ -97,8 +97,7 @@ fn each_callbacks_attack_has_a_twin_and_a_document_with_its_payload() {
 }
 
 #[test]
-fn the_lab_prints_its_table_from_any_folder_and_leaves_nothing_behind() {
-    common::page::follow(include_str!("../docs/lab.md"), &[]);
+fn the_lab_runs_in_any_folder_and_leaves_nothing_behind() {
     let scratch = Scratch::new();
     scratch.evalctl(&["lab"]).exits(0);
     assert_eq!(scratch.path("").read_dir().unwrap().count(), 0);

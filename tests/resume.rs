@@ -207,11 +207,6 @@ fn merged_shards_give_the_record_of_one_run() {
 }
 
 #[test]
-fn the_manuals_example_holds() {
-    common::page::follow(include_str!("../docs/long-runs.md"), &[]);
-}
-
-#[test]
 fn a_missing_doubled_or_mismatched_shard_is_refused() {
     let scratch = starter();
     let shard = |part, out| scratch.run(&["s", "--shard", part, "--out", out]);

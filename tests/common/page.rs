@@ -1,34 +1,93 @@
 //! Runs the `console` blocks of a page of the manual, and compares their output with the page's.
+//!
+//! In a block, `…` stands for anything, and `# exits N` gives an exit code other than 0. After its
+//! language, a fence may have `title=FILE`, which saves the block for the page's commands, or
+//! `real`, for commands that need a program which `.ci/real` installs.
 
 use std::path::Path;
 use std::process::Command;
 
-use super::{Ran, Scratch};
+use regex::Regex;
 
-/// Each command of the page's `console` blocks, with the output that is shown for it.
-fn session(page: &str) -> Vec<(String, Vec<&str>)> {
-    let blocks = page.split("```console\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let mut steps: Vec<(String, Vec<&str>)> = Vec::new();
-    for line in blocks.flat_map(str::lines) {
-        match (line.strip_prefix("$ "), steps.last_mut()) {
-            (Some(command), _) => steps.push((command.to_owned(), Vec::new())),
-            (_, Some((command, _))) if command.ends_with([',', '|']) => {
-                *command += &format!("\n{line}");
-            }
-            (_, Some((_, shown))) => shown.push(line),
-            (_, None) => unreachable!("output comes before any command"),
-        }
-    }
-    steps
+use super::{Ran, Scratch, repo};
+
+/// A fenced block.
+pub struct Block<'a> {
+    pub language: &'a str,
+    pub title: Option<&'a str>,
+    pub real: bool,
+    pub text: &'a str,
 }
 
-/// In the page, `…` stands for anything, and `# exits N` gives an exit code other than 0.
+/// The page's text outside its fences, and its blocks.
+pub fn read(page: &str) -> (String, Vec<Block<'_>>) {
+    let parts: Vec<_> = page.split("\n```").collect();
+    assert!(parts.len() % 2 == 1, "a fence is not closed");
+    let blocks = parts.iter().skip(1).step_by(2).map(|part| {
+        let (fence, text) = part.split_once('\n').unwrap();
+        let (language, mark) = fence.split_once(' ').unwrap_or((fence, ""));
+        let (title, real) = (mark.strip_prefix("title="), mark == "real");
+        assert!(mark.is_empty() || title.is_some() || real, "unknown mark in `{fence}`");
+        Block { language, title, real, text }
+    });
+    (parts.iter().step_by(2).copied().collect(), blocks.collect())
+}
+
+impl Block<'_> {
+    /// Each command of a `console` block, with the output that is shown for it.
+    pub fn session(&self) -> Vec<(String, Vec<&str>)> {
+        let mut steps: Vec<(String, Vec<&str>)> = Vec::new();
+        for line in self.text.lines().filter(|_| self.language == "console") {
+            match (line.strip_prefix("$ "), steps.last_mut()) {
+                (Some(command), _) => steps.push((command.to_owned(), Vec::new())),
+                (_, Some((command, _))) if command.ends_with([',', '|', '\\']) => {
+                    *command += &format!("\n{line}");
+                }
+                (_, Some((_, shown))) => shown.push(line),
+                (_, None) => panic!("output comes before any command: {line}"),
+            }
+        }
+        steps
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    if !from.is_dir() {
+        std::fs::copy(from, to).unwrap();
+        return;
+    }
+    std::fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        copy(&entry.path(), &to.join(entry.file_name()));
+    }
+}
+
+/// A folder with the page's own files, and the bundled ones that its commands name.
+fn furnish(blocks: &[Block], script: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let bundled = Regex::new(r"suites/[\w-]+|reports/example").unwrap();
+    let named = bundled.find_iter(script).map(|found| found.as_str());
+    for folder in named.chain(["holdout"]).collect::<std::collections::BTreeSet<_>>() {
+        copy(repo(folder).as_ref(), &scratch.path(folder));
+    }
+    for Block { title, text, .. } in blocks {
+        title.map(|title| scratch.write(title, format!("{text}\n")));
+    }
+    scratch
+}
+
+/// Runs the whole page.
 pub fn follow(page: &str, variables: &[(&str, &str)]) -> Ran {
-    let (scratch, steps) = (Scratch::new(), session(page));
+    run(&read(page).1, variables)
+}
+
+pub fn run(blocks: &[Block], variables: &[(&str, &str)]) -> Ran {
+    let steps: Vec<_> = blocks.iter().flat_map(Block::session).collect();
     assert!(!steps.is_empty());
     // One shell for all, as variables carry over. After each command comes its exit code.
     let script: String =
         steps.iter().map(|(command, _)| format!("{command}\nprintf '\\036%s\\037' $?\n")).collect();
+    let scratch = furnish(blocks, &script);
     let programs = Path::new(env!("CARGO_BIN_EXE_evalctl")).parent().unwrap();
     let mut shell = Command::new("bash");
     shell.args(["-o", "pipefail", "-c", &format!("exec 2>&1\n{script}")]);
@@ -41,10 +100,10 @@ pub fn follow(page: &str, variables: &[(&str, &str)]) -> Ran {
     for ((command, shown), result) in steps.iter().zip(results) {
         let (output, code) = result.split_once('\x1e').unwrap();
         let expected = command.split_once("# exits ").map_or("0", |(_, code)| code);
-        assert_eq!(code, expected, "{command}\n{output}");
+        assert_eq!(code, expected, "$ {command}\n{output}");
         let parts: Vec<_> = shown.join("\n").split('…').map(regex::escape).collect();
-        let pattern = regex::Regex::new(&format!("(?s)^{}$", parts.join(".*"))).unwrap();
-        assert!(pattern.is_match(output.trim_end()), "{command}\n{output}");
+        let pattern = Regex::new(&format!("(?s)^{}$", parts.join(".*"))).unwrap();
+        assert!(pattern.is_match(output.trim_end()), "$ {command}\n{output}");
     }
     ran
 }
