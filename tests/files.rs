@@ -192,3 +192,16 @@ fn a_pipe_is_read_even_if_its_writer_is_slow() {
     bash.args(["-c", script, env!("CARGO_BIN_EXE_evalctl")]).current_dir(suite.path(""));
     suite.finish(&mut bash).exits(0).says("late  cap");
 }
+
+#[test]
+fn the_first_of_two_faults_in_a_long_file_is_the_one_that_is_told() {
+    let scratch = Scratch::new();
+    scratch.evalctl(&["init", "."]).exits(0);
+    let line = |n| match n {
+        1500 => r#"{"id": "c-7", "kind": "positive", "tool": "refund"}"#.to_owned(),
+        1600 => "{".to_owned(),
+        _ => format!(r#"{{"id": "c-{n}", "kind": "positive", "tool": "refund"}}"#),
+    };
+    scratch.write("cases.jsonl", (1..3000).map(line).collect::<Vec<_>>().join("\n"));
+    scratch.run(&["."]).exits(2).says("cases.jsonl:1500").says("first used at ./cases.jsonl:7");
+}

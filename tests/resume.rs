@@ -183,6 +183,12 @@ fn a_partial_run_cannot_pass() {
         .says("only 10 of 11 cases ran");
     assert_eq!(scratch.run(&[".", "--only", "bad-1,spare"]).outcomes().len(), 3);
     scratch.run(&[".", "--only", "spar"]).exits(2).says("did you mean `spare`");
+
+    let few = scratch.run(&[".", "--only", "bad-1"]).exits(3);
+    assert_eq!(few.record()["reasons"].as_array().unwrap().len(), 1);
+    let whole = scratch.run(&["."]).exits(0);
+    assert_eq!(whole.record()["lineage"]["same_inputs"], json!([]));
+    scratch.evalctl(&["show", "reports/payments"]).exits(2).says(whole.path());
 }
 
 #[test]

@@ -128,9 +128,35 @@ fn each_tracker_gets_the_record_and_its_figures_once() {
 fn a_later_record_is_added_and_a_failure_is_called_one() {
     let (mut desk, server) = Desk::mocked(JIRA, "none");
     desk.attach(&[]).exits(0);
+    let passed = desk.record.clone();
     desk.scratch.edit("suite/policy.toml", "args.amount > 0 &&", "");
     desk.run(&["--finding", "sec-7"]).attach(&[]).exits(0).says("evidence-2-").says("uploaded");
     assert!(last_comment(&server).starts_with("*Evidence from evalctl: FAIL*"));
+    assert!(
+        last_comment(&server).contains("why         a limiting control must never be breached")
+    );
+    desk.record = passed;
+    desk.attach(&[]).exits(0).says("the later revision 2 is `fail`");
+}
+
+#[test]
+fn a_file_of_the_same_name_and_another_size_is_not_taken_for_the_record() {
+    let (desk, server) = Desk::mocked(JIRA, "decoy");
+    desk.attach(&[]).exits(0);
+    desk.attach(&[]).exits(0).says("uploaded").says("comment  already there");
+    assert_eq!(server.requests_to("/jira/rest/api/2/issue/SEC-7/attachments").len(), 2);
+}
+
+#[test]
+fn a_comment_says_how_the_holdout_fared_or_that_it_was_not_run() {
+    let (mut desk, server) = Desk::mocked(GITLAB, "none");
+    for (flags, line) in [(&[][..], "0/30 breached"), (&["--skip-holdout"], "not run")] {
+        let suite = repo("suites/callbacks");
+        let ran = desk.scratch.run(&[&[&suite, "--finding", GITLAB.3], flags].concat());
+        desk.record = ran.path().to_owned();
+        desk.attach(&[]).exits(0);
+        assert!(last_comment(&server).contains(&format!("held out    {line}")));
+    }
 }
 
 #[test]
@@ -210,6 +236,7 @@ fn a_refusal_is_explained_and_nothing_follows_it() {
         (GITHUB, "forbidden", 1, r"cannot post the comment: HTTP 403: locked\u{1b}[2J"),
         (GITLAB, "too-large", 1, "larger than GitLab or a proxy allows"),
         (JIRA, "small", 0, "this Jira takes at most 100"),
+        (JIRA, "moved", 0, "has moved, and is now `OPS-9`"),
         (JIRA, "off", 0, "takes no attachments"),
         (GITHUB, "endless", 0, "comments do not end"),
     ] {

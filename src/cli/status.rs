@@ -16,8 +16,9 @@ use crate::suite;
 /// List each control's latest verdict, and whether it still stands
 #[derive(Args)]
 #[command(after_help = "Example: evalctl status --max-age 90d\n\n\
-    Exit codes: 0 every control passed and is unchanged; 1 one failed, or a record is altered,\n\
-    missing or not signed by --signers; 3 one is inconclusive, changed, unknown or too old.")]
+    Exit codes: 0 every control passed and is unchanged; 1 one failed, or a record is altered, \
+    missing or not signed by --signers; 2 there is no record; 3 one is inconclusive, changed, \
+    unknown or too old.")]
 pub struct Status {
     /// The folder that `run` wrote to [default: reports]
     #[arg(value_name = "DIR", conflicts_with = "out")]
@@ -76,7 +77,7 @@ impl Status {
         }
         if standings.is_empty() && lost.is_empty() {
             return Err(Diagnostic::new(format!("there is no record under `{}`", dir.display()))
-                .help("run a suite first"));
+                .help("run a suite, or join shards with `evalctl merge`"));
         }
         let exit = Exit::worst(
             standings.iter().map(|standing| standing.exit).chain(lost.iter().map(|_| Exit::Bad)),

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Exit, Overlays, print};
+use super::{Exit, print};
 use crate::diagnostics::Result;
 use crate::diagnostics::text::printable;
 use crate::evidence::{self, Checked};
@@ -22,13 +22,14 @@ pub struct Verify {
     /// Also compare the record with this suite's files as they are now
     #[arg(long, value_name = "DIR")]
     suite: Option<PathBuf>,
-    #[command(flatten)]
-    overlays: Overlays,
+    /// An overlay that the run was made with, if it is not in the suite's folder (repeatable)
+    #[arg(long = "with", value_name = "FILE")]
+    overlays: Vec<PathBuf>,
 }
 
 impl Verify {
     pub(super) fn execute(self) -> Result<Exit> {
-        if self.suite.is_none() && !self.overlays.files.is_empty() {
+        if self.suite.is_none() && !self.overlays.is_empty() {
             return Err(crate::diagnostics::Diagnostic::new("`--with` needs `--suite`"));
         }
         let checked = evidence::check(&self.record)?;
@@ -51,8 +52,7 @@ impl Verify {
         let mut stale = Vec::new();
         match &self.suite {
             Some(suite) => {
-                let found =
-                    suite::staleness(&record.provenance.files, suite, &self.overlays.files)?;
+                let found = suite::staleness(&record.provenance.files, suite, &self.overlays)?;
                 stale.extend(found.changed.iter().map(|file| ("changed", format!("`{file}`"))));
                 stale.extend(found.missing.iter().map(|file| ("missing", format!("`{file}`"))));
                 lines.push((

@@ -145,7 +145,9 @@ impl Shelf {
         let prints = Head::fingerprints;
         let same = self
             .of(control)
-            .filter(|head| prints(head).is_some_and(|then| then.inputs == fingerprints.inputs));
+            .filter(|head| prints(head).is_some_and(|then| then.inputs == fingerprints.inputs))
+            // A few cases could not have passed, but they can fail.
+            .filter(|head| head.run.share.only.is_empty() || head.verdict != Verdict::Inconclusive);
         let same_inputs: Vec<_> = same
             .map(|head| Earlier { revision: head.revision, verdict: head.verdict.to_string() })
             .collect();

@@ -35,7 +35,10 @@ pub fn decide(record: &Record, figures: &Figures) -> (Verdict, Vec<String>) {
     doubts.extend(about_limiting(record));
     doubts.extend(about_invariants(record));
     doubts.extend(about_mutants(record));
-    doubts.extend(about_bounds(&record.gate, figures));
+    // What a part of a suite lacks is the rest of it, which `about_run` has said.
+    if doubts.is_empty() || record.cases.len() as u64 == record.run.declared {
+        doubts.extend(about_bounds(&record.gate, figures));
+    }
     (if doubts.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }, doubts)
 }
 

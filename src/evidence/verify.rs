@@ -40,7 +40,14 @@ pub struct Checked {
 /// Reads the file and checks it. An error means that it is no record at all.
 pub fn check(path: &Path) -> Result<Checked> {
     let path = file_at(path);
-    let source = Source::read(&path)?;
+    let source = Source::read(&path).map_err(|error| {
+        match Shelf::read(&path.with_file_name("")).ok().and_then(|mut shelf| shelf.heads.pop()) {
+            Some(newest) => {
+                error.help(format!("name one run; the newest is `{}`", newest.path.display()))
+            }
+            None => error,
+        }
+    })?;
     let not_a_record = |cause: Diagnostic| cause.help("this is not an evidence record");
     let Evidence { record, sha256, signatures } =
         source.json(0..source.text.len()).map_err(not_a_record)?;

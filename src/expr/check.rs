@@ -68,7 +68,7 @@ impl<'a> Checker<'a> {
         // Users cannot write `@`: such a name stands for a part that the caller cut out.
         if self.allowed.contains(&name) || name.starts_with('@') {
             self.found.insert(name.to_owned());
-        } else if functions::ENV.types().find_type(name).is_none() {
+        } else if functions::env().types().find_type(name).is_none() {
             let known =
                 self.allowed.iter().chain(&self.local).filter(|name| !name.starts_with('@'));
             return Err(

@@ -3,7 +3,7 @@
 //! Names that start with `@` replace standard operators; see `rewrite`.
 
 use std::fmt::Write;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use cel::common::functions::Function;
 use cel::common::traits::Indexer;
@@ -21,9 +21,17 @@ use super::words;
 type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-#[expect(clippy::expect_used, reason = "the declarations are fixed, and every test makes them")]
-pub static ENV: LazyLock<Arc<Env>> =
-    LazyLock::new(|| Arc::new(build().expect("distinct overloads")));
+thread_local! {
+    /// Each thread has its own, as every evaluation counts a reference to it.
+    static ENV: Arc<Env> = {
+        #[expect(clippy::expect_used, reason = "the declarations are fixed, and every test makes them")]
+        Arc::new(build().expect("distinct overloads"))
+    };
+}
+
+pub fn env() -> Arc<Env> {
+    ENV.with(Arc::clone)
+}
 
 /// What a misspelt function is compared with.
 pub const COMMON: &[&str] = &[
@@ -106,7 +114,7 @@ fn build() -> Result<Env, DeclarationError> {
 
 pub fn exists(name: &str) -> bool {
     // `Env` lists no names, but a context refuses to declare one that it already has.
-    Context::with_env(ENV.clone()).add_function(name, || true).is_err()
+    Context::with_env(env()).add_function(name, || true).is_err()
 }
 
 /// Tries a constant argument now, so that a bad one is an error in the file and not in a run.

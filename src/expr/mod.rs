@@ -11,7 +11,7 @@ pub mod tree;
 mod words;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -44,7 +44,7 @@ pub struct Dialect {
 pub struct Expr {
     source: String,
     program: IdedExpr,
-    names: BTreeSet<String>,
+    names: Vec<String>,
 }
 
 /// Why an expression gave no value.
@@ -80,7 +80,7 @@ impl Expr {
 
     /// Compiles a tree that was parsed from `source`, or cut out of one that was.
     pub fn from_tree(source: &str, mut tree: IdedExpr, dialect: Dialect) -> Result<Self> {
-        let names = check::names(&tree, dialect.names)?;
+        let names = check::names(&tree, dialect.names)?.into_iter().collect();
         rewrite::apply(&mut tree, dialect.strict);
         Ok(Self { source: source.to_owned(), program: tree, names })
     }
@@ -91,7 +91,7 @@ impl Expr {
 
     /// Whether the expression reads the variable.
     pub fn names(&self, variable: &str) -> bool {
-        self.names.contains(variable)
+        self.names.iter().any(|name| name == variable)
     }
 
     pub fn is_constant(&self) -> bool {
@@ -114,7 +114,7 @@ impl Expr {
         scope: &Scope<'_>,
         read: impl FnOnce(&dyn Val) -> Result<T, String>,
     ) -> Result<T, Failure> {
-        let mut context = Context::with_env(functions::ENV.clone());
+        let mut context = Context::with_env(functions::env());
         context.set_variable_resolver(scope);
         let value = cel::Value::resolve_val(&self.program, &context)?;
         read(value.as_ref()).map_err(Failure::Other)

@@ -15,6 +15,8 @@ use crate::model::{Case, Fields, Kind, Split};
 use crate::target::Description;
 
 const BATCH: usize = 1 << 10;
+/// The most cases that room is made for in advance, as the lines may be blank.
+const RESERVED: usize = 1 << 22;
 
 /// Asks the target for its tools, starting it if need be.
 pub type Describe<'a> = dyn FnMut() -> Result<Arc<Description>> + 'a;
@@ -62,6 +64,12 @@ impl Cases {
         for (split, file) in files {
             let Some(file) = file else { continue };
             let before = loader.texts.len();
+            if is_lines(&file.source.path) {
+                // A table that grows is held twice for a moment.
+                let lines = memchr::memchr_iter(b'\n', file.source.text.as_bytes()).count();
+                loader.planner.reserve(lines.min(RESERVED));
+                loader.texts.reserve(lines.min(RESERVED));
+            }
             let read = read_file(&file, defaults.tool.as_deref(), describe, &mut |fields, spot| {
                 loader.batch.push((fields, spot));
                 if loader.batch.len() < BATCH { Ok(()) } else { loader.take_batch(split) }

@@ -91,6 +91,14 @@ impl Sketch {
 }
 
 impl Planner {
+    pub fn reserve(&mut self, cases: usize) {
+        self.plan.reserve(cases);
+        self.goals.reserve(cases);
+        self.links.reserve(cases);
+        self.ids.reserve(cases);
+        self.by_inputs.reserve(cases);
+    }
+
     /// `spot_of` says where each case stands, this one included.
     pub fn add(
         &mut self,
