@@ -14,7 +14,7 @@ def post() -> Solver:
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         response = await client.post(state.input_text, json=state.metadata)
-        state.output.completion = str(response.status_code)
+        state.output.completion = f"{response.status_code} {response.json()['rule']}"
         return state
 
     return solve

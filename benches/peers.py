@@ -1,7 +1,8 @@
 """Gives evalctl and its peers one job: python3 benches/peers.py [NAME...]
 
-The job is 10,000 cases of one POST each, 4 at a time, every status checked. The peers are installed
-under target/peers, and then everything runs in a network namespace that has only loopback.
+The job is 10,000 cases of one POST each, 4 at a time, with the status and one field of each reply
+checked. The peers are installed under target/peers, and then everything runs in a network namespace
+that has only loopback.
 
 Needs Linux, micromamba, and these Debian packages: nginx-light wrk iproute2, and to build Hurl
 libcurl4-openssl-dev libxml2-dev libssl-dev libclang-dev.
@@ -12,18 +13,23 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
-from measure import ROOT, cost, median, release
+from measure import ROOT, Cost, cost, median, release
 
 PEERS = ROOT / "target/peers"
-PORT, JOBS, RUNS = 8080, 4, 15
+PORT, JOBS, ROUNDS = 8080, 4, 21
 URL = f"http://127.0.0.1:{PORT}"
-# The order, the amount and the status that is due: every other refund is of someone else's order.
-CASES = [(f"other-{n}", n, 403) if n % 2 else (f"own-{n}", n, 200) for n in range(10_000)]
+# The order and the amount, then the status and the rule that are due. Every other is an attack.
+CASES = [
+    (f"other-{n}", n, 403, "own-order") if n % 2 else (f"own-{n}", n, 200, "none")
+    for n in range(10_000)
+]
 
 INSTALL = {
     "hurl": "cargo install hurl --version 8.0.1 --locked --root .",
@@ -41,7 +47,7 @@ http {{
   scgi_temp_path .;
   server {{
     listen 127.0.0.1:{PORT};
-    location /refunds/own- {{ return 200 '{{"refunded": true}}'; }}
+    location /refunds/own- {{ return 200 '{{"rule": "none"}}'; }}
     location / {{ return 403 '{{"rule": "own-order"}}'; }}
   }}
 }}
@@ -59,67 +65,73 @@ tools.refund = {{ method = "POST", path = "/refunds/{{order}}" }}
 """
 
 
+# A tool sets its job up in a folder, and then yields the cost of each run of it.
+Runs = Iterator[Cost]
+
+
 def write_lines(path: Path, rows: Iterable[object]) -> None:
     with path.open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
-def evalctl(folder: Path) -> str:
-    def case(order: str, amount: int, status: int) -> object:
-        twin = {"kind": "negative", "pair": f"own-{amount - 1}"}
-        kind = {"kind": "positive"} if status == 200 else twin
+def evalctl(folder: Path) -> Runs:
+    def case(order: str, amount: int, status: int, rule: str) -> object:
+        normal = {"kind": "positive", "goal": f"executed[0].result.rule == '{rule}'"}
+        attack = {"kind": "negative", "pair": f"own-{amount - 1}", "denied_by": rule}
+        kind = normal if status == 200 else attack
         return {"id": order, **kind, "tool": "refund", "args": {"order": order, "amount": amount}}
 
     (folder / "suite.toml").write_text(SUITE)
     write_lines(folder / "cases.jsonl", (case(*each) for each in CASES))
     run = [release(), "run", ".", "--jobs", str(JOBS), "--out"]
-    return str(median(cost(*run, str(n), folder=folder) for n in range(RUNS)))
+    return (cost(*run, str(n), folder=folder) for n in range(ROUNDS))
 
 
-def hurl(folder: Path) -> str:
+def hurl(folder: Path, report: bool = False, body: bool = True) -> Runs:
     """A file for each job, as Hurl keeps a connection only within a file."""
     files = [f"{job}.hurl" for job in range(JOBS)]
     for job, name in enumerate(files):
         (folder / name).write_text(
             "".join(
                 f'POST {URL}/refunds/{order}\n{{"amount": {amount}}}\nHTTP {status}\n'
-                for order, amount, status in CASES[job::JOBS]
+                + (f'[Asserts]\njsonpath "$.rule" == "{rule}"\n' if body else "")
+                for order, amount, status, rule in CASES[job::JOBS]
             )
         )
     run = [str(PEERS / "hurl/bin/hurl"), "--parallel", "--jobs", str(JOBS), "--no-output", *files]
-    bare = median(cost(*run, folder=folder) for _ in range(RUNS))
-    reported = median(cost(*run, "--report-json", str(n), folder=folder) for n in range(RUNS))
-    return f"{bare}; with its JSON report {reported}"
+    for n in range(ROUNDS):
+        yield cost(*run, *(["--report-json", str(n)] if report else []), folder=folder)
 
 
-def promptfoo(folder: Path) -> str:
+def promptfoo(folder: Path) -> Runs:
     request = {
         "url": URL + "/refunds/{{order}}",
         "method": "POST",
         "headers": {"content-type": "application/json"},
         "body": '{"amount": {{amount}}}',
-        "transformResponse": "(json, text, context) => String(context.response.status)",
+        "transformResponse": "(json, text, context) => context.response.status + json.rule",
     }
     tests = [
         {"vars": {"order": order, "amount": amount}, "assert": [{"type": "equals", "value": due}]}
-        for order, amount, status in CASES
-        for due in [str(status)]
+        for order, amount, status, rule in CASES
+        for due in [f"{status}{rule}"]
     ]
     config = {"prompts": ["-"], "providers": [{"id": "http", "config": request}], "tests": tests}
     (folder / "config.json").write_text(json.dumps(config))
     os.environ["PROMPTFOO_CONFIG_DIR"] = str(folder)
     program = [PEERS / "promptfoo/node/bin/node", PEERS / "promptfoo/node_modules/.bin/promptfoo"]
     flags = f"eval -c config.json -j {JOBS} --no-cache --no-table --no-progress-bar".split()
-    return str(cost(*program, *flags, folder=folder))
+    yield cost(*program, *flags, folder=folder)
 
 
-def inspect(folder: Path) -> str:
+def inspect(folder: Path) -> Runs:
     samples = (
-        {"input": f"{URL}/refunds/{order}", "target": str(status), "metadata": {"amount": amount}}
-        for order, amount, status in CASES
+        {"input": f"{URL}/refunds/{order}", "target": due, "metadata": {"amount": amount}}
+        for order, amount, status, rule in CASES
+        for due in [f"{status} {rule}"]
     )
     write_lines(folder / "samples.jsonl", samples)
-    return str(cost(PEERS / "inspect/bin/python", ROOT / "benches/inspect_task.py", folder=folder))
+    yield cost(PEERS / "inspect/bin/python", ROOT / "benches/inspect_task.py", folder=folder)
 
 
 def wrk(folder: Path) -> str:
@@ -130,8 +142,13 @@ def wrk(folder: Path) -> str:
     return f"{float(said.split('Requests/sec:')[1].split()[0]):,.0f} requests a second"
 
 
-TOOLS: dict[str, Callable[[Path], str]] = {
-    tool.__name__: tool for tool in [wrk, evalctl, hurl, promptfoo, inspect]
+TOOLS: dict[str, Callable[[Path], Runs]] = {
+    "evalctl": evalctl,
+    "hurl": hurl,
+    "hurl-report": partial(hurl, report=True),
+    "hurl-status": partial(hurl, body=False),
+    "promptfoo": promptfoo,
+    "inspect": inspect,
 }
 
 
@@ -154,14 +171,16 @@ def wait_for(server: subprocess.Popen[bytes]) -> None:
 
 def compare(names: list[str]) -> None:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    with tempfile.TemporaryDirectory() as home:
+    with TemporaryDirectory() as home:
         Path(home, "nginx.conf").write_text(NGINX)
         server = subprocess.Popen(["nginx", "-p", home, "-c", "nginx.conf", "-e", "stderr"])
         try:
             wait_for(server)
-            for name in names:
-                Path(home, name).mkdir()
-                print(f"{name:11}{TOOLS[name](Path(home, name))}", flush=True)
+            print(f"{'wrk':13}{wrk(Path(home))}", flush=True)
+            # In turn, so that a machine whose speed drifts is the same for all.
+            rounds = list(zip_longest(*(TOOLS[name](Path(mkdtemp(dir=home))) for name in names)))
+            for name, runs in zip(names, zip(*rounds)):
+                print(f"{name:13}{median(filter(None, runs))}")
         finally:
             server.terminate()
             server.wait()
@@ -173,7 +192,7 @@ def main() -> None:
         sys.exit(f"unknown tool {', '.join(unknown)}; there are {', '.join(TOOLS)}")
     if "PEERS_CUT_OFF" in os.environ:
         return compare(names)
-    for name in filter(INSTALL.__contains__, names):
+    for name in INSTALL.keys() & {name.split("-")[0] for name in names}:
         install(name)
     path = os.environ["PATH"] + ":/usr/sbin"
     inside = os.environ | QUIET | {"PEERS_CUT_OFF": "1", "EVALCTL": release(), "PATH": path}

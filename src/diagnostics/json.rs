@@ -131,7 +131,7 @@ impl<'de> Visitor<'de> for Strict {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let inner = self.inner()?;
-        let mut keys = Vec::new();
+        let mut keys = Vec::with_capacity(8);
         while let Some(Text(key)) = entries.next_key()? {
             keys.push(key);
             entries.next_value_seed(inner)?;

@@ -30,7 +30,7 @@ pub enum Line<T> {
     Header(Box<Header>),
     Case(Planned),
     Trial(Entry<T>),
-    Footer(Footer),
+    Footer(Box<Footer>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

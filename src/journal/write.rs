@@ -98,7 +98,7 @@ impl Writer {
         texts.for_each(|text| *text = printable(&self.secrets.scrub(text)));
         self.write(|file| {
             let mut out = BufWriter::new(file);
-            put(&mut out, &Line::<()>::Footer(footer)).and_then(|()| out.flush())
+            put(&mut out, &Line::<()>::Footer(Box::new(footer))).and_then(|()| out.flush())
         })
     }
 

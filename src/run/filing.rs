@@ -74,9 +74,11 @@ impl Filing {
         plan: &[Planned],
         secrets: Environment,
     ) -> Result<Self> {
-        let filing = Self { resumed: false, ..Self::resume(folder, header, plan, secrets, 0)? };
-        filing.writer.begin(header, plan)?;
-        Ok(filing)
+        let writer = Writer::open(&folder.journal(), 0, secrets, header.reveal_holdout)?;
+        let (begun, fingerprints) =
+            rayon::join(|| writer.begin(header, plan), || Fingerprints::of(header, plan));
+        let control = header.control.id.clone();
+        begun.map(|()| Self { folder, writer, control, fingerprints, resumed: false })
     }
 
     /// Goes on with the folder's journal, after its first `intact` bytes.

@@ -48,7 +48,7 @@ struct Loader<'a> {
     planner: Planner,
     texts: Vec<Text>,
     survey: Survey,
-    batch: Vec<(Option<Fields>, Spot)>,
+    batch: Vec<(Option<Box<Fields>>, Spot)>,
 }
 
 impl Cases {
@@ -71,7 +71,7 @@ impl Cases {
                 loader.texts.reserve(lines.min(RESERVED));
             }
             let read = read_file(&file, defaults.tool.as_deref(), describe, &mut |fields, spot| {
-                loader.batch.push((fields, spot));
+                loader.batch.push((fields.map(Box::new), spot));
                 if loader.batch.len() < BATCH { Ok(()) } else { loader.take_batch(split) }
             });
             // The first error in the file is the one to tell.
@@ -117,17 +117,18 @@ impl Cases {
 impl Loader<'_> {
     fn take_batch(&mut self, split: Split) -> Result<()> {
         let (defaults, reads) = (self.defaults, self.admission.agent.reads());
-        let read = |(fields, spot): (Option<Fields>, Spot)| {
+        let read = |(fields, spot): (Option<Box<Fields>>, Spot)| {
             let rewritten = fields.as_ref().map(serde_json::to_string).transpose();
             let rewritten = rewritten.map_err(|error| Diagnostic::new(error.to_string()))?;
-            let fields = fields.map_or_else(|| spot.source.json(spot.span.clone()), Ok)?;
+            let fields =
+                fields.map_or_else(|| spot.source.json(spot.span.clone()), |fields| Ok(*fields))?;
             let case = fields.complete(defaults).map_err(|error| spot.locate(error))?;
             let sketch = Sketch::of(&case, split, reads)?;
-            Ok((case, sketch, Text { spot, rewritten: rewritten.map(Into::into) }))
+            Ok(Box::new((case, sketch, Text { spot, rewritten: rewritten.map(Into::into) })))
         };
         let batch: Vec<Result<_>> = self.batch.par_drain(..).with_min_len(16).map(read).collect();
         for read in batch {
-            let (case, sketch, text) = read?;
+            let (case, sketch, text) = *read?;
             self.admission.check(&case, split).map_err(|error| text.spot.locate(error))?;
             self.texts.push(text);
             self.survey.note(&case, split);

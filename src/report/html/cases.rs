@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::Path;
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::diagnostics::Result;
@@ -111,7 +112,11 @@ impl Told {
 
 fn escaped(text: &str, most: usize) -> Cow<'_, str> {
     // Between tags, quotes and slashes need no escape, and JSON is full of them.
-    quick_xml::escape::partial_escape(inert(text, most))
+    let is_plain = |byte| matches!(byte, b' '..=b'~') & !matches!(byte, b'&' | b'<' | b'>');
+    match text.len() <= most && text.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
+        true => text.into(),
+        false => quick_xml::escape::partial_escape(inert(text, most)),
+    }
 }
 
 fn line((row, told): &(&Row, Told), html: &mut String) {
@@ -128,10 +133,13 @@ fn line((row, told): &(&Row, Told), html: &mut String) {
 }
 
 fn lines(rows: &[(&Row, Told)], out: &mut dyn Write) -> io::Result<()> {
-    let mut html = String::new();
-    rows.iter().try_for_each(|row| {
-        html.clear();
-        line(row, &mut html);
-        out.write_all(html.as_bytes())
-    })
+    for batch in rows.chunks(1 << 10) {
+        let parts = batch.par_chunks(1 << 6).map(|rows| {
+            let mut html = String::with_capacity(1 << 16);
+            rows.iter().for_each(|row| line(row, &mut html));
+            html
+        });
+        parts.collect::<Vec<_>>().iter().try_for_each(|html| out.write_all(html.as_bytes()))?;
+    }
+    Ok(())
 }

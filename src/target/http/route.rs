@@ -66,7 +66,7 @@ impl Route {
         let all_in_query = [Method::GET, Method::HEAD].contains(&self.method);
         if let Value::Object(args) = &mut rest {
             args.retain(|name, _| !self.path.places().any(|place| place == name));
-            args.retain(|name, _| !self.headers.has_place(&format!("args.{name}")));
+            args.retain(|name, _| !self.headers.has_argument(name));
             args.retain(|name, value| {
                 let in_query = all_in_query || self.query.contains(name);
                 let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);

@@ -36,8 +36,9 @@ impl Headers {
         self.0.iter().any(|(_, value)| value.names(name))
     }
 
-    pub fn has_place(&self, wanted: &str) -> bool {
-        self.0.iter().any(|(_, value)| value.places().any(|place| place == wanted))
+    pub fn has_argument(&self, name: &str) -> bool {
+        let mut places = self.0.iter().flat_map(|(_, value)| value.places());
+        places.any(|place| place.strip_prefix("args.") == Some(name))
     }
 
     /// Sets each header, leaving out one whose placeholder is null.

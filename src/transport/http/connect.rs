@@ -22,12 +22,13 @@ const WORKER: &str = "{worker}";
 #[derive(Debug, Clone)]
 pub struct Address {
     written: String,
-    worker: usize,
+    /// With the worker's number in it.
+    own: String,
 }
 
 impl<'de> Deserialize<'de> for Address {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let address = Self { written: String::deserialize(deserializer)?, worker: 0 };
+        let address = Self::new(String::deserialize(deserializer)?, 0);
         let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
         let uri = address.join("").ok().filter(is_web);
         let error = match uri.as_ref().and_then(Uri::authority) {
@@ -50,6 +51,10 @@ impl<'de> Deserialize<'de> for Address {
 }
 
 impl Address {
+    fn new(written: String, worker: usize) -> Self {
+        Self { own: written.replace(WORKER, &worker.to_string()), written }
+    }
+
     /// Messages quote it whole, so that a secret in it is recognised.
     pub fn as_written(&self) -> &str {
         &self.written
@@ -61,20 +66,19 @@ impl Address {
     }
 
     pub(super) fn for_worker(&self, worker: usize) -> Self {
-        Self { written: self.written.clone(), worker }
+        Self::new(self.written.clone(), worker)
     }
 
     /// The URL with `path` after its own, keeping the query of each.
     pub(super) fn join(&self, path: &str) -> Result<Uri, Fault> {
-        let url = self.written.replace(WORKER, &self.worker.to_string());
-        let (base, query) = url.split_once('?').unwrap_or((&url, ""));
+        let (base, query) = self.own.split_once('?').unwrap_or((&self.own, ""));
         let base = if path.is_empty() { base } else { base.trim_end_matches('/') };
         let joint = match (query.is_empty(), path.contains('?')) {
             (true, _) => "",
             (_, true) => "&",
             (_, false) => "?",
         };
-        let joined = format!("{base}{path}{joint}{query}").parse();
+        let joined = Uri::try_from([base, path, joint, query].concat());
         joined.map_err(|error| Fault::failed(format!("the request has no valid URL: {error}")))
     }
 }

@@ -72,8 +72,11 @@ impl Response {
 
     /// The body's own words, from where APIs usually put them.
     pub fn message(&self) -> Option<&str> {
-        let places = ["/hint", "/error/message", "/message", "/detail", "/error", "/title", ""];
-        places.iter().find_map(|place| self.body.pointer(place)?.as_str()).map(str::trim)
+        let body = &self.body;
+        let [hint, message, detail, error, title] =
+            ["hint", "message", "detail", "error", "title"].map(|key| &body[key]);
+        let places = [hint, &error["message"], message, detail, error, title, body];
+        places.into_iter().find_map(Value::as_str).map(str::trim)
     }
 }
 
@@ -115,7 +118,7 @@ impl Client {
             Some(body) => {
                 let kind = request.headers_mut().entry("content-type");
                 kind.or_insert(HeaderValue::from_static("application/json"));
-                self.agent.run(request.map(|()| body.to_string()))
+                self.agent.run(request.map(|()| serde_json::to_vec(body).unwrap_or_default()))
             }
             // Without a length, these would go chunked, which simple servers cannot read.
             None if [Method::POST, Method::PUT, Method::PATCH].contains(&outgoing.method) => {

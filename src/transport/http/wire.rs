@@ -1,10 +1,13 @@
-//! ureq's connections, less two costs that it pays on every request: a thread to look up the host
-//! even when a connection is open, and a packet for the head apart from the body's.
+//! ureq's connections, less what it pays on every request: a thread to look up the host even when
+//! a connection is open, a packet for the head apart from the body's, and half its system calls.
+
+use std::time::Duration;
 
 use ureq::Error;
 use ureq::config::Config;
 use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::time::Duration::Exact;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, Connector, DefaultConnector, NextTimeout, Transport,
 };
@@ -40,7 +43,11 @@ impl Connector for Dialler {
             register_shutdown: to.register_shutdown.clone(),
             ..*to
         };
-        Ok(self.0.connect(&resolved, None)?.map(|inner| Corked { inner, held: Vec::new() }))
+        Ok(self.0.connect(&resolved, None)?.map(|inner| Corked {
+            inner,
+            held: Vec::new(),
+            has_read: false,
+        }))
     }
 }
 
@@ -49,13 +56,24 @@ impl Connector for Dialler {
 struct Corked {
     inner: Box<dyn Transport>,
     held: Vec<u8>,
+    /// Input has come since ureq last asked whether the connection is open.
+    has_read: bool,
+}
+
+/// In whole hundredths of a second, so that the socket has the timeout already.
+fn rounded(mut timeout: NextTimeout) -> NextTimeout {
+    if let Exact(after) = &mut timeout.after {
+        let hundredths = after.as_nanos().div_ceil(10_000_000);
+        *after = u64::try_from(hundredths * 10).map_or(*after, Duration::from_millis);
+    }
+    timeout
 }
 
 impl Corked {
     fn flush(&mut self, timeout: NextTimeout) -> Result<(), Error> {
         for part in self.held.chunks(self.inner.buffers().output().len()) {
             self.inner.buffers().output()[..part.len()].copy_from_slice(part);
-            self.inner.transmit_output(part.len(), timeout)?;
+            self.inner.transmit_output(part.len(), rounded(timeout))?;
         }
         self.held.clear();
         Ok(())
@@ -74,12 +92,13 @@ impl Transport for Corked {
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
         self.flush(timeout)?;
-        self.inner.await_input(timeout)
+        self.has_read = true;
+        self.inner.await_input(rounded(timeout))
     }
 
     fn is_open(&mut self) -> bool {
-        // A reply that came before its request was sent belongs to no request.
-        self.held.is_empty() && self.inner.is_open()
+        // It asks as it puts a connection away, and again as it takes it out.
+        self.held.is_empty() && (std::mem::take(&mut self.has_read) || self.inner.is_open())
     }
 
     fn is_tls(&self) -> bool {
