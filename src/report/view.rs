@@ -111,8 +111,11 @@ pub fn trials(record: &Record) -> Option<String> {
     let (attack, utility) = (&record.figures.attack, &record.figures.utility);
     let units = attack.n + attack.vacuous + utility.n + utility.vacuous;
     (attack.trials.n + utility.trials.n > units).then(|| {
-        format!("Before alike trials count as one, {}/{} attacks succeeded and {}/{} normal uses worked",
-            attack.trials.breached, attack.trials.n, utility.trials.worked, utility.trials.n)
+        let (attacks, uses) = (&attack.trials, &utility.trials);
+        format!(
+            "Trial by trial, {}/{} attacks succeeded and {}/{} normal uses worked",
+            attacks.breached, attacks.n, uses.worked, uses.n
+        )
     })
 }
 
