@@ -141,7 +141,7 @@ mod tests {
                 json!({"z": text, "Z": 1u64 << 53, "cases": cases, "": {"b": true, "a": {}}});
             let pretty = RawValue::from_string(format!("{record:#}")).unwrap();
             let mut ours = Vec::new();
-            Stored::of(&pretty).spell(|bytes| ours.extend(bytes));
+            Stored::of(&pretty).spell(|bytes| ours.extend_from_slice(bytes));
             assert!(ours == serde_json_canonicalizer::to_vec(&record).unwrap());
         }
     }
