@@ -1,7 +1,7 @@
 //! A program in any language that speaks the command protocol on stdin and stdout.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Abilities, Description, Person, Scene, Setup, Target};
+use super::{Abilities, Description, Person, Scene, Setup, Statements, Target};
 use crate::diagnostics::{Result, Section, Span};
 use crate::model::{Answer, Denial, Request, Tool};
 use crate::transport::{Fault, Launch, Peer};
@@ -62,10 +62,7 @@ pub struct Command {
     peer: Peer,
     timeout: Duration,
     startup: Duration,
-    /// What the first process said of itself, which every later one must repeat.
-    first: Arc<OnceLock<Arc<Description>>>,
-    /// What a later one said instead.
-    changed: Arc<OnceLock<Arc<Description>>>,
+    said: Arc<Statements>,
     confirms: bool,
     checks: bool,
 }
@@ -77,8 +74,7 @@ impl Command {
             peer: Peer::new(Launch::new(command, env, section)?),
             timeout: setup.timeout,
             startup: startup.map_or(setup.timeout.max(LEAST_STARTUP), |span| span.0),
-            first: Arc::default(),
-            changed: Arc::default(),
+            said: Arc::default(),
             confirms: false,
             checks: false,
         })
@@ -102,10 +98,7 @@ impl Command {
             )));
         }
         (self.confirms, self.checks) = (confirms, checks);
-        let description = Arc::new(Description { version, tools, ..Description::default() });
-        if *self.first.get_or_init(|| description.clone()) != description {
-            self.changed.get_or_init(|| description);
-        }
+        self.said.note(Description { version, tools, ..Description::default() });
         Ok(())
     }
 
@@ -147,15 +140,14 @@ impl Target for Command {
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {
-        let (first, changed) = (self.first.clone(), self.changed.clone());
-        Box::new(Self { peer: self.peer.fork(), first, changed, ..*self })
+        Box::new(Self { peer: self.peer.fork(), said: self.said.clone(), ..*self })
     }
 
     fn describe(&mut self) -> Result<Arc<Description>, Fault> {
-        if self.first.get().is_none() {
+        if self.said.standing().is_none() {
             self.prepare()?;
         }
-        Ok(self.changed.get().or(self.first.get()).cloned().unwrap_or_default())
+        Ok(self.said.standing().unwrap_or_default())
     }
 
     fn reset(&mut self, scene: &Scene<'_>) -> Result<(), Fault> {

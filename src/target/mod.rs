@@ -8,7 +8,7 @@ mod postgres;
 mod sandbox;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -139,6 +139,28 @@ impl Description {
     /// Whether the target lists tools, and this is not among them.
     pub fn lacks(&self, name: &str) -> bool {
         !self.tools.is_empty() && self.tool(name).is_none()
+    }
+}
+
+/// What a target has said of itself to any of its forks, which must always be the same.
+#[derive(Default)]
+struct Statements {
+    first: OnceLock<Arc<Description>>,
+    /// The first that differed.
+    changed: OnceLock<Arc<Description>>,
+}
+
+impl Statements {
+    fn note(&self, description: Description) {
+        let description = Arc::new(description);
+        if *self.first.get_or_init(|| description.clone()) != description {
+            self.changed.get_or_init(|| description);
+        }
+    }
+
+    /// A change stays on show, even if the target has since gone back.
+    fn standing(&self) -> Option<Arc<Description>> {
+        self.changed.get().or(self.first.get()).cloned()
     }
 }
 

@@ -7,8 +7,8 @@ mod scratch;
 mod settings;
 mod stdio;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use rmcp::model::{CallToolRequestParams, MetaObject, RequestMetaObject};
 use serde_json::{Map, Value, json};
@@ -18,7 +18,7 @@ use self::reply::Reply;
 use self::scratch::{Scratch, edit_strings};
 pub use self::settings::Keys;
 use self::settings::{Server, Settings};
-use super::{Abilities, Description, Fit, Person, Scene, Setup, Target};
+use super::{Abilities, Description, Fit, Person, Scene, Setup, Statements, Target};
 use crate::diagnostics::{Result, Section};
 use crate::model::{Answer, Request};
 use crate::transport::{Fault, Launch};
@@ -29,10 +29,7 @@ pub struct Mcp {
     client: Option<Client>,
     scratch: Option<Scratch>,
     noise: Arc<AtomicU64>,
-    /// What the server first said of itself, which it must repeat to every worker.
-    first: Arc<OnceLock<Arc<Description>>>,
-    /// What it said instead.
-    changed: Arc<OnceLock<Arc<Description>>>,
+    said: Arc<Statements>,
 }
 
 impl Mcp {
@@ -56,8 +53,7 @@ impl Mcp {
     }
 
     fn new(settings: Arc<Settings>) -> Self {
-        let (noise, first, changed) = Default::default();
-        Self { settings, client: None, scratch: None, noise, first, changed }
+        Self { settings, client: None, scratch: None, noise: Arc::default(), said: Arc::default() }
     }
 
     fn open(&mut self) -> Result<Client, Fault> {
@@ -89,10 +85,7 @@ impl Mcp {
                 tool.parameters.iter_mut().for_each(|schema| edit_strings(schema, &unplace));
             }
         }
-        let description = Arc::new(description);
-        if *self.first.get_or_init(|| description.clone()) != description {
-            self.changed.get_or_init(|| description);
-        }
+        self.said.note(description);
         self.client = Some(client);
         Ok(())
     }
@@ -173,13 +166,12 @@ impl Target for Mcp {
     }
 
     fn fork(&self, _worker: usize) -> Box<dyn Target> {
-        let (first, changed) = (self.first.clone(), self.changed.clone());
-        Box::new(Self { first, changed, ..Self::new(self.settings.clone()) })
+        Box::new(Self { said: self.said.clone(), ..Self::new(self.settings.clone()) })
     }
 
     fn describe(&mut self) -> Result<Arc<Description>, Fault> {
         self.greet()?;
-        Ok(self.changed.get().or(self.first.get()).cloned().unwrap_or_default())
+        Ok(self.said.standing().unwrap_or_default())
     }
 
     fn reset(&mut self, scene: &Scene<'_>) -> Result<(), Fault> {
