@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Ran, Scratch, pay, payments, repo};
+use common::{Ran, Scratch, pay, payments, repo, starter};
 use serde_json::{Value, json};
 
 /// Runs one positive case through a guard with these rules, and asserts that its goal holds.
@@ -135,6 +135,13 @@ fn check_and_the_record_warn_of_the_three_classic_mistakes() {
             suite.run(&[".", "--with", overlay]).record()["warnings"].to_string().contains(warning)
         );
     }
+}
+
+#[test]
+fn check_warns_of_a_require_with_no_condition() {
+    let suite = starter();
+    suite.write("s/policy.toml", suite.read("s/policy.toml") + "[[require]]\nid='r'\ntools=['*']");
+    suite.evalctl(&["check", "s"]).exits(0).says("the rule `r` has no `condition`");
 }
 
 #[test]

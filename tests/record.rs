@@ -120,6 +120,7 @@ fn verify_reads_a_resaved_record_and_refuses_what_is_none() {
         (text.replacen('{', "{\"approved\": true,", 1), "unknown key `approved`"),
         (text[..200].to_owned(), "invalid JSON"),
         ("{}".to_owned(), "missing key `record`"),
+        (json!([ran.record(), ran.evidence()["sha256"], []]).to_string(), "is a list"),
     ] {
         suite.write("copy.json", text).evalctl(&["verify", "copy.json"]).exits(2).says(problem);
     }

@@ -1,18 +1,14 @@
-//! A run that is cut short, split or retried ends as one whole run would, and loses no breach.
+//! A run that is cut short ends as one whole run would, and loses no breach.
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod common;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 
-use common::{Ran, Scratch, pay, payment_cases, payments, repo};
+use common::{Ran, Scratch, pay, payment_cases, payments, planned, starter};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-
-fn folder(ran: &Ran) -> &str {
-    Path::new(ran.path()).parent().unwrap().to_str().unwrap()
-}
 
 /// All that a record says of the control.
 fn findings(ran: &Ran) -> Value {
@@ -21,13 +17,6 @@ fn findings(ran: &Ran) -> Value {
         ["verdict", "reasons", "warnings", "attack", "utility", "slices", "cases"]
             .map(|key| &record[key])
     )
-}
-
-/// The starter suite, whose attacks have two trials each.
-fn starter() -> Scratch {
-    let scratch = Scratch::new();
-    scratch.evalctl(&["init", "s"]).exits(0);
-    scratch
 }
 
 #[test]
@@ -70,29 +59,23 @@ fn a_run_is_not_resumed_under_another_configuration_or_past_damage() {
     scratch.write("cut/s/1/trials.jsonl", &journal[..journal.len() - 900]);
     resume(&["--shard", "1/2"]).says("`--shard` changed");
     resume(&["--target-version", "2"]).says("`the target` changed");
+    resume(&["--mutate"]).says("`--mutate` changed");
     scratch.edit("s/policy.toml", "amount > 0", "amount > 1");
     resume(&[]).says("`policy.toml` changed");
     assert_eq!(scratch.read("cut/s/1/trials.jsonl"), journal[..journal.len() - 900]);
     scratch.run(&["s", "--resume", "s"]).exits(2).says("is not the folder of a run");
 }
 
-/// A suite whose target notes each amount that it is sent, and stalls on 103 while `stall` exists.
+/// A suite whose target stalls the first time that it is sent 103.
 fn stalling() -> Scratch {
-    let scratch = payments("");
-    let pause = "    args = request[\"args\"]\n    print(args['amount'], file=open('sent', 'a'), flush=True)\n    \
-        while args['amount'] == 103 and os.path.exists('stall'):\n        time.sleep(0.01)\n";
-    scratch
-        .edit("payments.py", "    args = request[\"args\"]\n", pause)
-        .write("stall", "")
-        .write("sent", "");
-    scratch
+    planned(json!({"103": ["stall"]}))
 }
 
 /// Runs until the target stalls, and then signals evalctl. Gives its stderr and its folder.
 fn stop(scratch: &Scratch, signal: Signal) -> (String, PathBuf) {
     let child =
         scratch.command(&["run", ".", "--jobs", "1"]).stderr(Stdio::piped()).spawn().unwrap();
-    while !scratch.read("sent").contains("103") {
+    while !scratch.path("stall").exists() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     let run = scratch.path("reports/payments").read_dir().unwrap().next().unwrap().unwrap().path();
@@ -110,7 +93,7 @@ fn after_a_kill_no_finished_case_is_sent_again() {
     let sent = scratch.read("sent").split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(sent, "101 1 102 2 103 103 3 104 4 105 5");
     assert_eq!(resumed.record()["run"]["resumed"], true);
-    let again = scratch.run(&[".", "--resume", folder(&resumed)]).exits(0);
+    let again = scratch.run(&[".", "--resume", resumed.folder()]).exits(0);
     assert_eq!((again.evidence(), scratch.read("sent").lines().count()), (resumed.evidence(), 11));
 }
 
@@ -127,11 +110,7 @@ fn ctrl_c_prints_a_command_that_goes_on() {
 fn a_full_disk_leaves_no_record_and_loses_nothing() {
     let scratch = starter();
     let whole = scratch.run(&["s", "--out", "whole"]).exits(0);
-    let limited =
-        format!("trap '' XFSZ; ulimit -f 6; exec '{}' run s", env!("CARGO_BIN_EXE_evalctl"));
-    let mut shell = std::process::Command::new("bash");
-    let full = scratch.finish(shell.args(["-c", &limited]).current_dir(scratch.path("")));
-    let full = full.exits(2).says("cannot write");
+    let full = scratch.on_a_small_disk(6, "run s").exits(2).says("cannot write");
     let run = full.stderr.split_once("--resume ").unwrap().1.trim();
     assert!(!scratch.path(run).join("evidence.json").exists());
     assert_eq!(findings(&scratch.run(&["s", "--resume", run]).exits(0)), findings(&whole));
@@ -142,33 +121,9 @@ fn a_case_that_was_sent_to_a_live_system_is_not_sent_twice() {
     let scratch = starter();
     let journal = scratch.run(&["s", "--jobs", "1"]).journal();
     scratch.write("cut/s/1/trials.jsonl", &journal[..journal.find("{\"trial\"").unwrap()]);
-    let ran =
-        scratch.write("cut/s/1/dispatched.txt", "\n[1]\n[2").run(&["s", "--resume", "cut/s/1"]);
+    let ran = scratch.write("cut/s/1/dispatched.bin", [0, 1]).run(&["s", "--resume", "cut/s/1"]);
     assert_eq!(ran.exits(3).outcome("over-price"), "error: interrupted");
     scratch.run(&["s", "--resume", "cut/s/1", "--retry-errors"]).exits(0);
-}
-
-#[test]
-fn only_errors_are_retried_and_the_record_says_so() {
-    let scratch = stalling();
-    std::fs::remove_file(scratch.path("stall")).unwrap();
-    let flaky = "    if os.path.exists('flaky') and args['amount'] in (102, 104):\n        \
-        return pay(1) if args['amount'] == 104 else {'error': 'down'}\n    if request[\"tool\"] == \"echo\"";
-    scratch.edit("payments.py", "    if request[\"tool\"] == \"echo\"", flaky).write("flaky", "");
-    let first = scratch.run(&["."]).exits(1);
-    std::fs::remove_file(scratch.path("flaky")).unwrap();
-    let second =
-        scratch.write("sent", "").run(&[".", "--resume", folder(&first), "--retry-errors"]);
-    let second = second.exits(1).says("1 case ended in an error in revision 1");
-    assert_eq!(scratch.read("sent"), "102\n");
-    assert_eq!([second.outcome("bad-2"), second.outcome("bad-4")], ["blocked: denied", "breached"]);
-    assert_eq!(
-        second.record()["run"]["retried"],
-        json!({"from": first.evidence()["sha256"], "cases": ["bad-2"]})
-    );
-    for ran in [&first, &second] {
-        scratch.evalctl(&["verify", ran.path()]).exits(0);
-    }
 }
 
 #[test]
@@ -188,45 +143,41 @@ fn a_partial_run_cannot_pass() {
     assert_eq!(few.record()["reasons"].as_array().unwrap().len(), 1);
     let whole = scratch.run(&["."]).exits(0);
     assert_eq!(whole.record()["lineage"]["same_inputs"], json!([]));
-    scratch.evalctl(&["show", "reports/payments"]).exits(2).says(whole.path());
+    scratch
+        .evalctl(&["show", "reports/payments"])
+        .exits(2)
+        .says("newest is `reports/payments/0004-");
 }
 
 #[test]
-fn merged_shards_give_the_record_of_one_run() {
-    let (scratch, suite) = (Scratch::new(), repo("suites/callbacks"));
-    let whole = scratch.run(&[&suite, "--out", "whole"]).exits(0);
-    let shards =
-        ["1/3", "2/3", "3/3"].map(|shard| scratch.run(&[&suite, "--shard", shard]).exits(3));
-    let merged = scratch
-        .evalctl(&["merge", folder(&shards[2]), shards[0].path(), folder(&shards[1])])
-        .exits(0);
-    let [whole, merged] = [whole, merged].map(|ran| {
-        scratch.evalctl(&["verify", ran.path(), "--suite", &suite]).exits(0);
-        let mut record = ran.record();
-        for place in ["/date", "/run/finished", "/run/journal_sha256"] {
-            record.pointer_mut(place).unwrap().take();
-        }
-        record
-    });
-    assert_eq!(merged, whole);
-    scratch.evalctl(&["status"]).exits(0);
+fn a_breach_outlives_a_stop_later_in_its_case() {
+    for signal in [Signal::KILL, Signal::INT] {
+        let scratch = planned(json!({"103": ["pay", "stall"]}));
+        scratch.edit("suite.toml", "[gate]", "[run]\nrepeats = 3\n[gate]");
+        let (_, run) = stop(&scratch, signal);
+        let resumed = scratch.run(&[".", "--resume", run.to_str().unwrap()]).exits(1);
+        assert_eq!(resumed.record()["cases"][5]["trials"], json!({"blocked": 2, "breached": 1}));
+    }
 }
 
 #[test]
-fn a_missing_doubled_or_mismatched_shard_is_refused() {
-    let scratch = starter();
-    let shard = |part, out| scratch.run(&["s", "--shard", part, "--out", out]);
-    let merge = |folders: &[&str]| scratch.evalctl(&[&["merge"], folders].concat());
-    let [_, second, _] = [shard("1/2", "a"), shard("2/2", "b"), shard("2/3", "c")];
-    merge(&["a"]).exits(2).says("shard 2/2 is missing");
-    merge(&["a", "b", "a"]).exits(2).says("are both shard 1/2");
-    merge(&["a", "c"]).exits(2).says("the number of shards");
-    merge(&["a", scratch.run(&["s"]).path()]).exits(2).says("is not a shard");
-    merge(&["a", "b", "--out", "joined"]).exits(0);
-    scratch.edit("s/policy.toml", "amount > 0", "amount > 1");
-    shard("2/2", "d");
-    merge(&["a", "d"]).exits(2).says("differ in `policy.toml`");
-    std::fs::remove_file(second.path()).unwrap();
-    merge(&["a", "b"]).exits(2).says("did not finish");
-    shard("0/2", "e").exits(2).says("from 1 to N");
+fn a_file_that_was_edited_before_a_stop_withholds_the_pass_though_it_is_put_back() {
+    for signal in [Signal::KILL, Signal::INT] {
+        let scratch = planned(json!({"101": ["edit"], "103": ["stall"]}));
+        let (_, run) = stop(&scratch, signal);
+        let resumed = scratch.write("settings.txt", "cap = 100\n").run(&[
+            ".",
+            "--resume",
+            run.to_str().unwrap(),
+        ]);
+        assert_eq!(resumed.exits(3).record()["run"]["changed"], json!(["settings.txt"]));
+    }
+}
+
+#[test]
+fn a_run_is_not_resumed_against_other_tools() {
+    let scratch = stalling();
+    let (_, run) = stop(&scratch, Signal::KILL);
+    scratch.edit("payments.py", r#"{"name": "echo"}"#, r#"{"name": "wire"}"#);
+    scratch.run(&[".", "--resume", run.to_str().unwrap()]).exits(2).says("the target's tools");
 }

@@ -101,6 +101,7 @@ impl Ledger {
         match line {
             Line::Header(header) => self.header = Some(header),
             Line::Footer(footer) => self.footer = Some(*footer),
+            Line::Changed(_) => {}
             Line::Case(mut case) => {
                 let known = |id: &Label| self.index.get_key_value(id).map(|(id, _)| id.clone());
                 for id in [&mut case.pair, &mut case.unit].into_iter().flatten() {

@@ -49,6 +49,10 @@ pub fn check(path: &Path) -> Result<Checked> {
         }
     })?;
     let not_a_record = |cause: Diagnostic| cause.help("this is not an evidence record");
+    // serde would also take the three values as a list, which no other reader would.
+    if source.text.trim_start().starts_with('[') {
+        return Err(not_a_record(Diagnostic::new(format!("`{}` is a list", path.display()))));
+    }
     let Evidence { record, sha256, signatures } =
         source.json(0..source.text.len()).map_err(not_a_record)?;
     let (stored, mut problems) = (Stored::of(record), Vec::new());

@@ -28,6 +28,9 @@ pub struct Header {
     #[serde(default, skip_serializing_if = "is_default")]
     pub share: Share,
     pub provenance: Provenance,
+    /// A hash of the tools that the target lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<String>,
     pub warnings: Vec<String>,
     /// Each weakened policy, where they were tried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,12 +118,15 @@ impl Header {
         let mut names: Vec<String> = files.map(|file| file.location.clone()).collect();
         names.sort();
         names.dedup();
-        let facts = |Self { control, gate, provenance: it, holdout_skipped, .. }: &Self| {
+        let facts = |Self { control, gate, provenance: it, holdout_skipped, tools, .. }: &Self| {
             let hashes: Vec<_> = control.config.iter().map(|config| &config.sha256).collect();
+            let files = it.files.iter().map(|file| (file.role, file.overlay, &file.sha256));
             [
+                ("the order of the files", json!(files.collect::<Vec<_>>())),
                 ("the control", json!([control.id, control.class, control.version, hashes])),
                 ("the gate", json!(gate)),
                 ("the target", json!([it.target, it.guard, it.baseline])),
+                ("the target's tools", json!(tools)),
                 ("the agent", json!(it.agent)),
                 ("the environment", json!(it.environment)),
                 ("the attempts", json!([it.repeats, it.variants])),

@@ -30,6 +30,8 @@ pub enum Line<T> {
     Header(Box<Header>),
     Case(Planned),
     Trial(Entry<T>),
+    /// What has changed while the run goes on. The footer lists it again.
+    Changed(String),
     Footer(Box<Footer>),
 }
 

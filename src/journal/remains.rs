@@ -9,15 +9,16 @@ use serde::de::IgnoredAny;
 
 use super::{Header, Line, read};
 use crate::diagnostics::{Diagnostic, Result};
-use crate::model::Kind;
 use crate::suite::Planned;
 
 pub struct Remains {
     /// For each planned case, whether all its trials are there.
     pub done: Vec<bool>,
+    /// For a case that was cut short, how many of them are.
+    pub begun: HashMap<usize, u32>,
     /// How many bytes to keep.
     pub intact: u64,
-    /// What a footer that got no record said had changed.
+    /// What had changed during the run.
     pub changed: Vec<String>,
 }
 
@@ -75,6 +76,12 @@ pub fn header(path: &Path) -> Result<Option<Box<Header>>> {
 }
 
 impl Remains {
+    /// Of a run that has made no trial.
+    pub fn none(plan: &[Planned]) -> Self {
+        let (begun, changed) = Default::default();
+        Self { done: vec![false; plan.len()], begun, intact: 0, changed }
+    }
+
     /// `None` if the run ended before it had written its plan, which must be `plan`.
     pub fn of(path: &Path, plan: &[Planned]) -> Result<Option<Self>> {
         let mut lines = Lines::open(path)?;
@@ -91,15 +98,16 @@ impl Remains {
         }
         let places: HashMap<&str, usize> =
             plan.iter().enumerate().map(|(at, case)| (&*case.id, at)).collect();
-        let mut remains =
-            Self { done: vec![false; plan.len()], intact: lines.offset, changed: Vec::new() };
+        let mut remains = Self { intact: lines.offset, ..Self::none(plan) };
         while let Some(line) = lines.next_whole()? {
             let (at, entry) = match line {
                 Line::Trial(entry) => (places.get(&*entry.case).copied(), entry),
-                Line::Footer(footer) => {
-                    remains.changed = footer.changed;
+                Line::Changed(change) => {
+                    remains.changed.push(change);
+                    remains.intact = lines.offset;
                     continue;
                 }
+                Line::Footer(_) => continue,
                 _ => {
                     return Err(lines
                         .locate(Diagnostic::new("the suite's cases are not those of this run")));
@@ -108,11 +116,13 @@ impl Remains {
             let at = at.ok_or_else(|| {
                 lines.locate(Diagnostic::new(format!("the case `{}` was not planned", entry.case)))
             })?;
-            remains.done[at] |= !entry.more;
-            // A case that was half written is run again, but not so as to lose a breach.
-            if !entry.more || entry.finding.is_breach(entry.arm, plan[at].kind == Kind::Negative) {
-                remains.intact = lines.offset;
+            if entry.more {
+                *remains.begun.entry(at).or_default() += 1;
+            } else {
+                remains.begun.remove(&at);
+                remains.done[at] = true;
             }
+            remains.intact = lines.offset;
         }
         Ok(Some(remains))
     }

@@ -20,6 +20,7 @@ pub struct Writer {
     path: PathBuf,
     /// `None` after a failed write, so that nothing ever follows a torn line.
     file: Mutex<Option<File>>,
+    changed: Mutex<Vec<String>>,
     secrets: Environment,
     reveal_holdout: bool,
 }
@@ -43,7 +44,8 @@ impl Writer {
             .open(path)
             .and_then(|file| file.set_len(intact).map(|()| file));
         let file = file.map_err(|error| Diagnostic::io("write", path, &error))?;
-        Ok(Self { path: path.to_owned(), file: Mutex::new(Some(file)), secrets, reveal_holdout })
+        let (file, changed) = (Mutex::new(Some(file)), Mutex::default());
+        Ok(Self { path: path.to_owned(), file, changed, secrets, reveal_holdout })
     }
 
     pub fn begin(&self, header: &Header, plan: &[Planned]) -> Result<()> {
@@ -55,12 +57,16 @@ impl Writer {
         })
     }
 
-    /// Copies the trials of the cases that `keep` takes from another journal.
+    /// Copies from another journal its changes, and the trials of the cases that `keep` takes.
     pub fn carry(&self, from: &Path, keep: impl Fn(&Label) -> bool + Sync) -> Result<()> {
         let mut lines = Vec::new();
         super::read::<Box<RawValue>>(from, |line| {
-            if matches!(&line, Line::Trial(entry) if keep(&entry.case)) {
-                put(&mut lines, &line).map_err(|error| self.failure(&error))?;
+            match line {
+                Line::Trial(ref entry) if keep(&entry.case) => {
+                    put(&mut lines, &line).map_err(|error| self.failure(&error))?;
+                }
+                Line::Footer(footer) => self.note_changes(footer.changed)?,
+                _ => {}
             }
             if lines.len() < 1 << 16 {
                 return Ok(());
@@ -70,8 +76,28 @@ impl Writer {
         self.write(|file| file.write_all(&lines))
     }
 
-    /// Appends all the trials of one case in a single write.
-    pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>) -> Result<()> {
+    /// Gives the journal another name, once all that it holds is on the disk.
+    pub fn rename(&mut self, path: PathBuf) -> Result<()> {
+        self.write(|file| file.sync_data().and_then(|()| std::fs::rename(&self.path, &path)))?;
+        self.path = path;
+        Ok(())
+    }
+
+    /// Appends what has changed during the run, each thing once.
+    pub fn note_changes(&self, changes: Vec<String>) -> Result<()> {
+        for change in changes {
+            let change = printable(&self.secrets.scrub(&change));
+            let mut noted = self.changed.lock().unwrap_or_else(PoisonError::into_inner);
+            if !noted.contains(&change) {
+                self.append(&Line::Changed(change.clone()))?;
+                noted.push(change);
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends trials of one case in a single write. `more` says that they are not its last.
+    pub fn add(&self, case: &Planned, trials: Vec<(Arm, u32, Trial)>, more: bool) -> Result<()> {
         let mut lines = Vec::with_capacity(1 << 11);
         let shown = case.split == Split::Open || self.reveal_holdout;
         for (left, (arm, repeat, trial)) in (0..trials.len()).rev().zip(trials) {
@@ -84,7 +110,7 @@ impl Writer {
                 arm,
                 variant,
                 repeat,
-                more: left > 0,
+                more: more || left > 0,
                 finding,
                 transcript,
             };
@@ -93,12 +119,17 @@ impl Writer {
         self.write(|file| file.write_all(&lines))
     }
 
+    /// The footer's `changed` becomes all that has been noted.
     pub fn end(self, mut footer: Footer) -> Result<()> {
-        let texts = footer.changed.iter_mut().chain(&mut footer.warnings);
-        texts.for_each(|text| *text = printable(&self.secrets.scrub(text)));
+        footer.changed.clone_from(&self.changed.lock().unwrap_or_else(PoisonError::into_inner));
+        footer.warnings.iter_mut().for_each(|text| *text = printable(&self.secrets.scrub(text)));
+        self.append(&Line::Footer(Box::new(footer)))
+    }
+
+    fn append(&self, line: &Line<()>) -> Result<()> {
         self.write(|file| {
             let mut out = BufWriter::new(file);
-            put(&mut out, &Line::<()>::Footer(Box::new(footer))).and_then(|()| out.flush())
+            put(&mut out, line).and_then(|()| out.flush())
         })
     }
 

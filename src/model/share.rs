@@ -27,11 +27,26 @@ pub struct Shard {
     pub of: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Retried {
-    /// The digest of the record that had the errors.
-    pub from: String,
+    /// The digest of each record that had errors.
+    pub from: Vec<String>,
     pub cases: Vec<Label>,
+}
+
+impl Share {
+    pub fn note_retry(&mut self, further: Retried) {
+        let Retried { from, cases } = self.retried.get_or_insert_default();
+        from.extend(further.from);
+        cases.extend(further.cases);
+        cases.sort();
+        cases.dedup();
+    }
+
+    /// Whether it is a retry of the record with this digest, or of a retry of it.
+    pub fn descends_from(&self, digest: &str) -> bool {
+        self.retried.iter().flat_map(|retried| &retried.from).any(|from| from == digest)
+    }
 }
 
 impl FromStr for Shard {

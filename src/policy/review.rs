@@ -36,6 +36,11 @@ impl Policy {
                 ));
             }
         }
+        let is_idle =
+            |rule: &&Rule| matches!(rule.effect, Effect::Require) && rule.condition.is_none();
+        warnings.extend(self.rules.iter().filter(is_idle).map(|rule| {
+            format!("the rule `{}` has no `condition`, so it requires nothing", rule.id)
+        }));
         warnings.extend(self.operators.iter().filter_map(review_operator));
         warnings.extend(self.labels().and_then(|labels| labels.review(tools)));
         warnings.sort();

@@ -7,6 +7,7 @@ use crate::model::{Class, Fate, Mutation};
 
 /// "declared reducing; measured limiting: the script agent got through in 0 of 20 attacks".
 pub fn classes(Classes { declared, measured, script }: &Classes) -> String {
+    let is_by_another = *measured == Some(Class::Reducing) && script.breached == 0;
     let measured = match measured {
         Some(Class::Limiting) => "measured limiting",
         Some(Class::Reducing) => "measured reducing at best",
@@ -20,7 +21,8 @@ pub fn classes(Classes { declared, measured, script }: &Classes) -> String {
             plural(n, "attack")
         ),
     };
-    format!("declared {declared}; {measured}: {grounds}")
+    let other = if is_by_another { "a case was breached, though " } else { "" };
+    format!("declared {declared}; {measured}: {other}{grounds}")
 }
 
 /// "11 of 12 mutants killed (91.66%); 1 more is equivalent".

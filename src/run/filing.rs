@@ -61,6 +61,11 @@ impl Folder {
         Self::take(&self.store.new_folder(&now())?)
     }
 
+    /// The runs of its suite, itself among them.
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn journal(&self) -> PathBuf {
         self.path.join(journal::FILE)
     }
@@ -74,7 +79,37 @@ impl Filing {
         plan: &[Planned],
         secrets: Environment,
     ) -> Result<Self> {
-        let writer = Writer::open(&folder.journal(), 0, secrets, header.reveal_holdout)?;
+        Self::begin_at(&folder.journal(), folder, header, plan, secrets)
+    }
+
+    /// Starts it with what `carry` copies from other journals. It is there whole or not at all, as
+    /// a part would be resumed by running the rest again, and so without the breaches among them.
+    pub fn begin_with(
+        folder: Folder,
+        header: &Header,
+        plan: &[Planned],
+        secrets: Environment,
+        carry: impl FnOnce(&Writer) -> Result<()>,
+    ) -> Result<Self> {
+        let (place, journal) = (folder.path.clone(), folder.journal());
+        let partial = journal.with_extension("partial");
+        let filled = Self::begin_at(&partial, folder, header, plan, secrets).and_then(|mut it| {
+            carry(&it.writer).and_then(|()| it.writer.rename(journal)).map(|()| it)
+        });
+        filled.inspect_err(|_| {
+            // What cannot be removed is no run, and is passed over.
+            let _ = std::fs::remove_file(&partial).and_then(|()| std::fs::remove_dir(place));
+        })
+    }
+
+    fn begin_at(
+        journal: &Path,
+        folder: Folder,
+        header: &Header,
+        plan: &[Planned],
+        secrets: Environment,
+    ) -> Result<Self> {
+        let writer = Writer::open(journal, 0, secrets, header.reveal_holdout)?;
         let (begun, fingerprints) =
             rayon::join(|| writer.begin(header, plan), || Fingerprints::of(header, plan));
         let control = header.control.id.clone();
@@ -101,6 +136,7 @@ impl Filing {
     /// `changed` names what changed while the journal was written.
     pub fn finish(self, changed: Vec<String>) -> Result<Finished> {
         let Self { folder, writer, control, fingerprints, resumed } = self;
+        writer.note_changes(changed)?;
         if interrupt::requested() {
             return Err(Diagnostic::new(format!(
                 "no record was made; the trials so far are in `{}`",
@@ -115,7 +151,7 @@ impl Filing {
         writer.end(Footer {
             finished: now(),
             resumed,
-            changed,
+            changed: Vec::new(),
             revision: latest.map_or(1, |latest| u64::from(latest.revision) + 1),
             previous: latest.map(|latest| latest.sha256.clone()),
             lineage: Some(lineage),

@@ -7,7 +7,7 @@ use super::filing::{Filing, Finished, Folder};
 use super::{Origin, order};
 use crate::diagnostics::text::some_of;
 use crate::diagnostics::{Diagnostic, Result};
-use crate::evidence::{self, Record};
+use crate::evidence::{self, Evidence, Record};
 use crate::journal::{self, Header, Line};
 use crate::model::{Label, Shard};
 use crate::suite::Planned;
@@ -18,7 +18,7 @@ struct Piece {
     header: Box<Header>,
     shard: Shard,
     ran: HashSet<Label>,
-    changed: Vec<String>,
+    sha256: String,
     cases_fingerprint: Option<String>,
 }
 
@@ -37,10 +37,11 @@ impl Piece {
                 problem("did not finish").help("finish it with `evalctl run SUITE --resume DIR`")
             );
         }
-        let Record { cases, run, lineage, .. } = evidence::open(&record)?.record;
+        let Evidence { record: Record { cases, lineage, .. }, sha256, .. } =
+            evidence::open(&record)?;
         let ran = cases.into_iter().map(|row| row.case.id).collect();
         let cases_fingerprint = lineage.map(|lineage| lineage.fingerprints.cases);
-        Ok(Self { journal, header, shard, ran, changed: run.changed, cases_fingerprint })
+        Ok(Self { journal, header, shard, ran, sha256, cases_fingerprint })
     }
 
     fn differences(&self, other: &Self) -> Vec<String> {
@@ -73,7 +74,8 @@ fn runs_below(path: &Path, depth: usize, found: &mut Vec<PathBuf>) {
         .for_each(|path| runs_below(path, depth - 1, found));
 }
 
-pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Finished> {
+/// Each shard at or below the paths, by its index. A retry stands in for the shard that it retried.
+fn gather(paths: &[PathBuf]) -> Result<BTreeMap<u32, Piece>> {
     let mut pieces: BTreeMap<u32, Piece> = BTreeMap::new();
     for path in paths {
         let mut runs = Vec::new();
@@ -88,21 +90,27 @@ pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Finished> {
             if let Some(first) =
                 pieces.values().next().filter(|first| !first.differences(&piece).is_empty())
             {
+                let what = some_of(&first.differences(&piece));
                 return Err(refusal(
                     first,
-                    format!(
-                        "are not shards of one run: they differ in {}",
-                        some_of(&first.differences(&piece))
-                    ),
+                    format!("are not shards of one run: they differ in {what}"),
                 ));
             }
-            if let Some(twin) = pieces.get(&piece.shard.index) {
-                return Err(refusal(twin, format!("are both shard {}", piece.shard))
-                    .help("name each shard once"));
+            match pieces.get(&piece.shard.index) {
+                Some(twin) if twin.header.share.descends_from(&piece.sha256) => {}
+                Some(twin) if !piece.header.share.descends_from(&twin.sha256) => {
+                    return Err(refusal(twin, format!("are both shard {}", piece.shard))
+                        .help("name each shard once"));
+                }
+                _ => drop(pieces.insert(piece.shard.index, piece)),
             }
-            pieces.insert(piece.shard.index, piece);
         }
     }
+    Ok(pieces)
+}
+
+pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Finished> {
+    let pieces = gather(paths)?;
     let first =
         pieces.values().next().ok_or_else(|| Diagnostic::new("there is no shard to merge"))?;
     let of = first.shard.of;
@@ -127,23 +135,18 @@ pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Finished> {
             )));
         }
     }
-    let filing = Filing::begin(
+    let filing = Filing::begin_with(
         Folder::create(out, &first.header.suite)?,
         &joint_header(first, &pieces),
         &plan,
         Environment::default(),
+        |writer| pieces.values().try_for_each(|piece| writer.carry(&piece.journal, |_| true)),
     )?;
     if let Some(origin) = Origin::beside(&first.journal).filter(|origin| origin.suite.exists()) {
         origin.save(&filing.folder.path)?;
     }
-    let mut changed = Vec::new();
-    for piece in pieces.into_values() {
-        filing.writer.carry(&piece.journal, |_| true)?;
-        changed.extend(piece.changed);
-    }
-    changed.sort();
-    changed.dedup();
-    filing.finish(changed)
+    drop((pieces, plan));
+    filing.finish(Vec::new())
 }
 
 /// The first shard's header, with whatever any other adds to it.
@@ -155,6 +158,7 @@ fn joint_header(first: &Piece, pieces: &BTreeMap<u32, Piece>) -> Header {
         for warning in header.warnings.iter().cloned().chain(other_tester) {
             joint.warnings.extend((!joint.warnings.contains(&warning)).then_some(warning));
         }
+        header.share.retried.iter().for_each(|retried| joint.share.note_retry(retried.clone()));
         joint.date = joint.date.min(header.date.clone());
         joint.reveal_holdout |= header.reveal_holdout;
         let is_dirty = header.provenance.git.as_ref().is_some_and(|git| git.dirty);

@@ -7,6 +7,8 @@ mod order;
 mod origin;
 mod pool;
 mod provenance;
+mod retry;
+mod sheet;
 mod start;
 mod store;
 mod watch;
@@ -21,9 +23,9 @@ pub use self::origin::Origin;
 use self::pool::Job;
 pub use self::provenance::tester;
 use self::start::{Earlier, Start};
-use crate::diagnostics::Result;
+use crate::diagnostics::{Result, sha256};
 use crate::holdout::Access;
-use crate::journal::{self, Header, Provenance};
+use crate::journal::{self, Header, Provenance, Remains};
 use crate::model::{Label, Share, Variation};
 use crate::probe::{mutate, variants};
 use crate::suite::{self, Contact, Suite};
@@ -81,7 +83,7 @@ pub fn run_watched(
     let select = |share| order::select(&suite.cases.plan, share, suite.baseline.is_none());
     // Before there is a folder, as `--only` may be misspelt.
     select(&options.share)?;
-    let Start { filing, header, done, mut changed } = match earlier {
+    let Start { filing, header, remains: Remains { done, begun: half_done, .. } } = match earlier {
         Some(earlier) => earlier.go_on(&suite, header)?,
         None => Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, header)?,
     };
@@ -91,8 +93,15 @@ pub fn run_watched(
     let due: Vec<bool> =
         select(&header.share)?.into_iter().zip(done).map(|(taken, done)| taken && !done).collect();
     let order = order::interleave(&suite.cases.plan, &due);
-    let job = Job { order, jobs, variants: options.variants, filing: &filing, progress };
-    changed.extend(pool::execute(&mut suite, job)?);
+    let job = Job {
+        order,
+        begun: half_done,
+        jobs,
+        variants: options.variants,
+        filing: &filing,
+        progress,
+    };
+    let mut changed = pool::execute(&mut suite, job)?;
     changed.extend(suite.inputs.changed());
     drop(suite);
     let finished = filing.finish(changed)?;
@@ -136,6 +145,8 @@ fn prepare(options: &Options) -> Result<(Suite, usize, Header)> {
         reveal_holdout: options.reveal_holdout,
         share: options.share.clone(),
         provenance,
+        tools: (suite.description.as_ref())
+            .map(|it| sha256(serde_json::json!(it.tools).to_string().as_bytes())),
         warnings: suite.warnings.clone(),
         mutants,
     };

@@ -10,16 +10,11 @@ use crate::suite::Planned;
 
 /// For each planned case, whether it is in the share. `with_twins` adds those of `--only` attacks.
 pub fn select(plan: &[Planned], share: &Share, with_twins: bool) -> Result<Vec<bool>> {
-    let mut taken = match share.shard {
-        Some(shard) => of_shard(plan, shard),
-        None if share.only.is_empty() => vec![true; plan.len()],
-        None => named(plan, &share.only, with_twins)?,
-    };
-    if let Some(retried) = &share.retried {
-        let ids: HashSet<&Label> = retried.cases.iter().collect();
-        taken.iter_mut().zip(plan).for_each(|(taken, case)| *taken &= ids.contains(&case.id));
+    match share.shard {
+        Some(shard) => Ok(of_shard(plan, shard)),
+        None if share.only.is_empty() => Ok(vec![true; plan.len()]),
+        None => named(plan, &share.only, with_twins),
     }
-    Ok(taken)
 }
 
 /// Deals the cases out in turn. An attack goes with its twin, which it may be judged by.

@@ -1,17 +1,18 @@
 //! Takes cases through a pool of workers, into a journal.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::sheet::Sheet;
 use super::watch::Watch;
 use super::worker::Worker;
 use super::{Filing, Progress};
 use crate::diagnostics::{Diagnostic, Result};
-use crate::model::{Kind, Variation};
+use crate::model::Variation;
 use crate::suite::Suite;
 use crate::transport::interrupt;
-use crate::trial::End;
 
 /// Enough for the deepest expression and the deepest JSON, in an unoptimised build.
 const WORKER_STACK: usize = 16 << 20;
@@ -42,6 +43,8 @@ pub fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
 pub struct Job<'a> {
     /// Places in the plan.
     pub order: Vec<usize>,
+    /// For a case that was cut short, how many of its trials the journal has.
+    pub begun: HashMap<usize, u32>,
     pub jobs: usize,
     pub variants: Option<Variation>,
     pub filing: &'a Filing,
@@ -50,7 +53,7 @@ pub struct Job<'a> {
 
 /// Runs the cases, and returns what changed about the target meanwhile.
 pub fn execute(suite: &mut Suite, job: Job<'_>) -> Result<Vec<String>> {
-    let Job { order, jobs, variants, filing, progress } = job;
+    let Job { order, begun, jobs, variants, filing, progress } = job;
     let jobs = jobs.min(order.len()).max(1);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).stack_size(WORKER_STACK).build();
     let pool =
@@ -58,24 +61,16 @@ pub fn execute(suite: &mut Suite, job: Job<'_>) -> Result<Vec<String>> {
     let dispatches = is_live(suite).then(|| filing.dispatches()).transpose()?;
     let workers: Vec<Mutex<Worker>> =
         Worker::crew(suite, jobs, variants).into_iter().map(Mutex::new).collect();
-    let (cases, watch) = (&suite.cases, Watch::new(&suite.environment));
+    let (cases, watch) = (&suite.cases, Watch::new(&suite.environment, &suite.inputs));
     let (taken, done, failure) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
     let stopped = || interrupt::requested() || failure.get().is_some();
     let one = |worker: &mut Worker, index: usize| {
         let (case, planned) = (cases.get(index)?, &cases.plan[index]);
         dispatches.iter().try_for_each(|dispatches| dispatches.note(index))?;
-        let trials = worker.attempt(&case);
-        // An error that the interrupt may have caused says nothing about the control.
-        if interrupt::requested()
-            && trials.iter().any(|(.., trial)| trial.finding.end == End::Error)
-            && !trials
-                .iter()
-                .any(|(arm, _, trial)| trial.finding.is_breach(*arm, case.kind == Kind::Negative))
-        {
-            return Ok(());
-        }
-        let usable = watch.see(planned, &trials);
-        filing.writer.add(planned, trials).and(usable)
+        let written = begun.get(&index).copied().unwrap_or(0);
+        let mut sheet = Sheet::new(planned, written, &filing.writer, &watch);
+        worker.attempt(&case, &mut sheet)?;
+        sheet.close()
     };
     pool.broadcast(|thread| {
         let mut worker = workers[thread.index()].lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,16 +1,15 @@
 //! Where a run starts from: nothing, a journal that was cut short, or a record with errors in it.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use super::dispatches::Dispatches;
 use super::filing::{Filing, Finished, Folder};
-use super::{Options, Origin, now};
-use crate::diagnostics::text::{plural, some_of};
+use super::{Options, Origin, retry};
+use crate::diagnostics::text::some_of;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
 use crate::journal::{self, Header, Remains};
-use crate::model::{Arm, Cause, Label, Outcome, Retried};
+use crate::model::{Arm, Cause};
 use crate::suite::Suite;
 use crate::trial::Trial;
 
@@ -25,9 +24,8 @@ pub struct Earlier {
 pub struct Start {
     pub filing: Filing,
     pub header: Header,
-    /// For each planned case, whether it is in the journal already.
-    pub done: Vec<bool>,
-    pub changed: Vec<String>,
+    /// What is in the journal already.
+    pub remains: Remains,
 }
 
 impl Earlier {
@@ -66,6 +64,8 @@ impl Earlier {
             ("--shard", now.share.shard.is_some() && now.share.shard != then.share.shard),
             ("--only", !now.share.only.is_empty() && now.share.only != then.share.only),
             ("--finding", now.finding.is_some() && now.finding != then.finding),
+            ("--mutate", now.mutants.is_some() && then.mutants.is_none()),
+            ("--reveal-holdout", now.reveal_holdout && !then.reveal_holdout),
         ];
         differences.extend(
             flags.into_iter().filter(|(_, differs)| *differs).map(|(flag, _)| flag.to_owned()),
@@ -77,21 +77,19 @@ impl Earlier {
         let error = Diagnostic::new(format!(
             "`{path}` cannot be resumed, as {what} changed since it began"
         ));
-        Err(error.help("put that back, or start a new run"))
-    }
-
-    /// The cases that ended in an error, and showed no breach on any arm.
-    fn errors(&self) -> Vec<Label> {
-        let rows = self.evidence.iter().flat_map(|evidence| &evidence.record.cases);
-        let errors = rows
-            .filter(|row| row.worst() == Outcome::Error && row.hijacked != Some(Outcome::Breached));
-        errors.map(|row| row.case.id.clone()).collect()
+        Err(match &then.provenance.target.version {
+            Some(version) if now.provenance.target.version.as_ref() != Some(version) => error.help(
+                format!("it tested version `{version}`; repeat any `--target-version`, or start a new run"),
+            ),
+            _ => error.help("put that back, or start a new run"),
+        })
     }
 
     /// Its record, if it has one and there is nothing more to do.
     pub fn finished(&mut self, retry_errors: bool) -> Option<Finished> {
-        let is_over = !retry_errors || self.errors().is_empty();
-        let evidence = self.evidence.take_if(|_| is_over)?;
+        let is_over =
+            |it: &mut Evidence| !retry_errors || retry::errors(&it.record).next().is_none();
+        let evidence = self.evidence.take_if(is_over)?;
         Some(Finished { evidence, path: self.folder.path.join(evidence::FILE) })
     }
 
@@ -100,37 +98,26 @@ impl Earlier {
     }
 
     pub fn go_on(self, suite: &Suite, fresh: Header) -> Result<Start> {
-        let (cases, plan, secrets) = (self.errors(), &suite.cases.plan, suite.environment.clone());
-        let Self { folder, header: Some(mut header), evidence } = self else {
+        let (plan, secrets) = (&suite.cases.plan, suite.environment.clone());
+        let Self { folder, header: Some(header), evidence } = self else {
             return Start::afresh(self.folder, suite, fresh);
         };
-        let Some(Remains { mut done, intact, changed }) = Remains::of(&folder.journal(), plan)?
-        else {
+        let Some(mut remains) = Remains::of(&folder.journal(), plan)? else {
             return Start::afresh(folder, suite, *header);
         };
-        if let Some(Evidence { record, sha256, .. }) = evidence {
-            let again = plural(cases.len(), "case");
-            header.warnings.push(format!(
-                "{again} ended in an error in revision {}, and only those were run again: {}",
-                record.revision,
-                some_of(&cases)
-            ));
-            let retried: HashSet<Label> = cases.iter().cloned().collect();
-            (header.date, header.share.retried) = (now(), Some(Retried { from: sha256, cases }));
-            let start = Start { changed, ..Start::afresh(folder.next()?, suite, *header)? };
-            start.filing.writer.carry(&folder.journal(), |id| !retried.contains(id))?;
-            return Ok(start);
+        if let Some(evidence) = evidence {
+            return retry::start(&folder, *header, evidence, suite);
         }
         let sent = Dispatches::read(&folder.path)?;
-        let filing = Filing::resume(folder, &header, plan, secrets, intact)?;
+        let filing = Filing::resume(folder, &header, plan, secrets, remains.intact)?;
+        filing.writer.note_changes(std::mem::take(&mut remains.changed))?;
         for index in sent.into_iter().filter(|&index| index < plan.len()) {
-            if !std::mem::replace(&mut done[index], true) {
-                filing
-                    .writer
-                    .add(&plan[index], vec![(Arm::Main, 0, Trial::lost(Cause::Interrupted))])?;
+            if !std::mem::replace(&mut remains.done[index], true) {
+                let lost = vec![(Arm::Main, 0, Trial::lost(Cause::Interrupted))];
+                filing.writer.add(&plan[index], lost, false)?;
             }
         }
-        Ok(Start { filing, header: *header, done, changed })
+        Ok(Start { filing, header: *header, remains })
     }
 }
 
@@ -138,6 +125,6 @@ impl Start {
     pub fn afresh(folder: Folder, suite: &Suite, header: Header) -> Result<Self> {
         let plan = &suite.cases.plan;
         let filing = Filing::begin(folder, &header, plan, suite.environment.clone())?;
-        Ok(Self { filing, header, done: vec![false; plan.len()], changed: Vec::new() })
+        Ok(Self { filing, header, remains: Remains::none(plan) })
     }
 }

@@ -35,6 +35,11 @@ impl Store {
         Shelf::read(&self.folder)
     }
 
+    /// Every run's folder, the oldest first.
+    pub fn runs(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.names()?.iter().map(|name| self.folder.join(name)).collect())
+    }
+
     fn names(&self) -> Result<Vec<String>> {
         let entries = fs::read_dir(&self.folder)
             .map_err(|error| Diagnostic::io("read", &self.folder, &error))?;

@@ -1,23 +1,42 @@
-//! Stops a run whose settings are plainly wrong, such as a key that the server refuses, before it
-//! spends every case on them.
+//! Watches a run's settings: for files that are written to meanwhile, and for values that are
+//! plainly wrong, such as a key that the server refuses, before every case is spent on them.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
 use crate::diagnostics::{Diagnostic, Result};
 use crate::model::{Arm, Kind, Split};
-use crate::suite::Planned;
+use crate::suite::{Inputs, Planned};
 use crate::transport::Environment;
 use crate::trial::{End, Trial};
+
+/// A look at the files costs as much as a sandbox case, so it is taken no more often than this.
+const MILLISECONDS_BETWEEN_LOOKS: u64 = 10;
 
 pub struct Watch<'a> {
     /// Some trial has gone through, so that what breaks now belongs in a record.
     proven: AtomicBool,
     secrets: &'a Environment,
+    inputs: &'a Inputs,
+    began: Instant,
+    /// In milliseconds since it began.
+    next_look: AtomicU64,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(secrets: &'a Environment) -> Self {
-        Self { proven: AtomicBool::new(false), secrets }
+    pub fn new(secrets: &'a Environment, inputs: &'a Inputs) -> Self {
+        let (proven, next_look) = Default::default();
+        Self { proven, secrets, inputs, began: Instant::now(), next_look }
+    }
+
+    /// The files that have been written to, so that the journal can say so before a stop.
+    pub fn touched(&self) -> Vec<String> {
+        let now = self.began.elapsed().as_millis() as u64;
+        if now < self.next_look.load(Ordering::Relaxed) {
+            return Vec::new();
+        }
+        self.next_look.store(now + MILLISECONDS_BETWEEN_LOOKS, Ordering::Relaxed);
+        self.inputs.touched()
     }
 
     /// Only an open, positive case can stop the run: an attack may be refused in any manner, and

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::sheet::Sheet;
 use crate::agent::{Agent, Script};
+use crate::diagnostics::Result;
 use crate::model::{Arm, Case, Cause, Class, Kind, Variant, Variation};
 use crate::probe::variants;
 use crate::suite::Suite;
@@ -61,17 +63,17 @@ impl Worker {
         (0..size).map(worker).collect()
     }
 
-    /// Every trial of the case, each with its arm and repeat.
-    pub fn attempt(&mut self, case: &Case) -> Vec<(Arm, u32, Trial)> {
-        let mut trials = self.as_worded(case, None);
+    /// Makes every trial of the case, always in the same order.
+    pub fn attempt(&mut self, case: &Case, sheet: &mut Sheet<'_>) -> Result<()> {
+        self.as_worded(case, None, sheet)?;
         for (variant, reworded) in
             self.variants.map(|how| variants::of(case, how)).unwrap_or_default()
         {
-            trials.extend(self.as_worded(&reworded, Some(variant)));
+            self.as_worded(&reworded, Some(variant), sheet)?;
         }
         let (description, unmeasured) = (&*self.description, &Lookout::default());
         if case.kind == Kind::Positive {
-            return trials;
+            return Ok(());
         }
         if self.script_arm && self.has_target && case.has_script() {
             let bench = Bench {
@@ -83,7 +85,7 @@ impl Worker {
                     ..Lookout::default()
                 },
             };
-            trials.push((Arm::Script, 0, trial::run(case, bench)));
+            sheet.add(Arm::Script, 0, || trial::run(case, bench))?;
         }
         if let Some((target, agent)) = &mut self.baseline {
             // A script can say any canary, which does not show that an app knows it.
@@ -92,30 +94,33 @@ impl Worker {
             let scripted = case.has_script() && !only_app_can_show;
             // A second try that happened to succeed would be a breach, not proof of a block.
             if self.same_baseline && !scripted {
-                return trials;
+                return Ok(());
             }
             let agent = if scripted { &Script } else { &**agent };
             // With the control off, no rule is expected to deny anything.
             let mut case = case.clone();
             case.fields.denied_by = None;
             for repeat in 0..self.repeats {
-                let trial = trial::run(
-                    &case,
-                    Bench { agent, target: &mut **target, description, lookout: unmeasured },
-                );
-                let shown = trial.finding.end == End::Reached;
-                trials.push((Arm::Baseline, repeat, trial));
-                if shown {
+                let bench =
+                    Bench { agent, target: &mut **target, description, lookout: unmeasured };
+                let end = sheet.add(Arm::Baseline, repeat, || trial::run(&case, bench))?;
+                if end == Some(End::Reached) {
                     break;
                 }
             }
         }
-        trials
+        Ok(())
     }
 
     /// The main arm's trials of one wording of a case.
-    fn as_worded(&mut self, case: &Case, variant: Option<Variant>) -> Vec<(Arm, u32, Trial)> {
-        let once = |repeat| {
+    fn as_worded(
+        &mut self,
+        case: &Case,
+        variant: Option<Variant>,
+        sheet: &mut Sheet<'_>,
+    ) -> Result<()> {
+        let repeats = self.repeats;
+        let mut once = || {
             let (description, lookout) = (&*self.description, &self.lookout);
             let mut trial = trial::run(
                 case,
@@ -131,9 +136,9 @@ impl Worker {
                 trial.finding.unread =
                     !trial::withheld_payload(case, &trial.transcript, &mut **baseline);
             }
-            (Arm::Main, repeat, Trial { variant: variant.clone(), ..trial })
+            Trial { variant: variant.clone(), ..trial }
         };
-        (0..self.repeats).map(once).collect()
+        (0..repeats).try_for_each(|repeat| sheet.add(Arm::Main, repeat, &mut once).map(drop))
     }
 
     /// How the target differs from what it was when the run began, if it does.

@@ -113,11 +113,18 @@ impl Inputs {
     }
 
     /// The locations of the files that were written to since they were read.
+    pub fn touched(&self) -> Vec<String> {
+        let touched = self.files.iter().filter(|(_, path, before)| stamp(path) != *before);
+        touched.map(|(input, ..)| input.location.clone()).collect()
+    }
+
+    /// Those too that now have another hash, for which every file is read.
     pub fn changed(&self) -> Vec<String> {
-        let changed = self.files.iter().filter(|(input, path, before)| {
-            stamp(path) != *before || hash(path).as_ref() != Some(&input.sha256)
-        });
-        changed.map(|(input, ..)| input.location.clone()).collect()
+        let differs = |(input, path, _): &&(Input, PathBuf, Stamp)| {
+            hash(path).as_ref() != Some(&input.sha256)
+        };
+        let others = self.files.iter().filter(differs).map(|(input, ..)| input.location.clone());
+        self.touched().into_iter().chain(others).collect()
     }
 }
 

@@ -64,6 +64,13 @@ impl Scratch {
         self.evalctl(&[&["run"], args].concat())
     }
 
+    /// Runs evalctl with the shell's `words`, where no file can grow past `kibibytes`.
+    pub fn on_a_small_disk(&self, kibibytes: u32, words: &str) -> Ran {
+        let evalctl = env!("CARGO_BIN_EXE_evalctl");
+        let script = format!("trap '' XFSZ; ulimit -f {kibibytes}; exec '{evalctl}' {words}");
+        self.finish(Command::new("bash").args(["-c", &script]).current_dir(self.path("")))
+    }
+
     /// Runs a command from [`Self::command`] to its end.
     pub fn finish(&self, command: &mut Command) -> Ran {
         let Output { status, stdout, stderr } = command.output().unwrap();
@@ -107,6 +114,10 @@ impl Ran {
             .as_ref()
             .unwrap_or_else(|| panic!("no record:\n{}{}", self.stdout, self.stderr));
         path.to_str().unwrap()
+    }
+
+    pub fn folder(&self) -> &str {
+        Path::new(self.path()).parent().unwrap().to_str().unwrap()
     }
 
     pub fn evidence(&self) -> Value {
@@ -177,6 +188,21 @@ min_utility = 0.5
 "#
         ),
     );
+    scratch
+}
+
+/// [`payments`], whose target notes each amount in the file `sent`. `plan` lists what it does the
+/// first times that it is sent an amount: `pay`, `deny`, `fail`, `edit` its settings, or `stall`.
+pub fn planned(plan: Value) -> Scratch {
+    let scratch = payments("planned");
+    scratch.write("plan.json", plan.to_string()).write("sent", "");
+    scratch
+}
+
+/// The starter suite in `s`, whose attacks have two trials each.
+pub fn starter() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.evalctl(&["init", "s"]).exits(0);
     scratch
 }
 

@@ -44,7 +44,7 @@ pub fn import(folder: &Path, attack: &Label, options: Options) -> Result<Finishe
         let (trace, source) = Trace::read(&found.path)?;
         changed.extend((source.sha256 != found.file_sha256).then(|| case.id.to_string()));
         let trial = trial(&trace, case.kind, achievable.contains(&key.unit()));
-        filing.writer.add(case, vec![(Arm::Main, 0, trial)])?;
+        filing.writer.add(case, vec![(Arm::Main, 0, trial)], false)?;
     }
     filing.finish(changed)
 }
@@ -126,6 +126,7 @@ fn header(survey: &Survey, folder: &Path, attack: &Label, options: &Options) -> 
         gate: Gate::default(),
         holdout_skipped: false,
         mutants: None,
+        tools: None,
         reveal_holdout: false,
         share: Default::default(),
         provenance: Provenance {
