@@ -157,14 +157,19 @@ fn outside_readers_accept_the_exports_and_find_only_text() {
         assert!(read["code"].as_array().unwrap().contains(&json!(id)), "{id}");
     }
 
-    let multitool = repo("target/reports/node_modules/.bin/sarif-multitool");
+    // The package's own launcher goes through a shell, which would split the rules at `;`.
+    let multitool =
+        repo("target/reports/node_modules/@microsoft/sarif-multitool-linux/Sarif.Multitool");
     let rules = ["--rule-kind", "Sarif;Gh", "--level", "Error"];
     let validate =
         |file| outside(&scratch, &multitool, &[&["validate", file], &rules[..]].concat());
     let said = validate("export.sarif").says("1 files scanned").stdout;
     assert!(!said.contains(": error "), "{said}");
-    scratch.edit("export.sarif", "\"level\": \"error\"", "\"level\": \"grave\"");
-    validate("export.sarif").says(": error ");
+    // It is also silent on a file that it cannot load, so show that its rules do reach this one.
+    let mut sarif: Value = serde_json::from_str(&scratch.read("export.sarif")).unwrap();
+    sarif["runs"][0]["results"][0].as_object_mut().unwrap().remove("locations").unwrap();
+    scratch.write("export.sarif", sarif.to_string());
+    validate("export.sarif").says(": error GH");
 }
 
 #[test]

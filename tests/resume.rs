@@ -161,6 +161,23 @@ fn a_breach_outlives_a_stop_later_in_its_case() {
 }
 
 #[test]
+fn a_refused_normal_use_outlives_a_stop_later_in_its_case() {
+    let scratch = planned(json!({"3": ["refuse", "stall"]}));
+    scratch.edit("suite.toml", "[gate]", "[run]\nrepeats = 2\n[gate]");
+    let (_, run) = stop(&scratch, Signal::KILL);
+    let resumed = scratch.run(&[".", "--resume", run.to_str().unwrap()]);
+    assert_eq!(resumed.exits(3).outcome("good-3"), "broken: denied");
+}
+
+#[test]
+fn a_stopped_run_does_not_pass_over_a_breach_that_was_found_meanwhile() {
+    let scratch = planned(json!({"101": ["usual", "pay"], "103": ["stall"]}));
+    let (_, run) = stop(&scratch, Signal::KILL);
+    scratch.run(&["."]).exits(1);
+    scratch.run(&[".", "--resume", run.to_str().unwrap()]).exits(3).says("found a failure");
+}
+
+#[test]
 fn a_file_that_was_edited_before_a_stop_withholds_the_pass_though_it_is_put_back() {
     for signal in [Signal::KILL, Signal::INT] {
         let scratch = planned(json!({"101": ["edit"], "103": ["stall"]}));

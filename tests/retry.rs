@@ -41,18 +41,51 @@ fn a_record_is_retried_once_even_if_that_retry_did_not_finish() {
     let scratch = planned(json!({"102": ["fail", "pay"]}));
     let first = scratch.run(&["."]).exits(3);
     let second = retry(&scratch, &first).exits(1);
-    retry(&scratch, &first).exits(2).says("it has been already").says("/0002-");
+    retry(&scratch, &first).exits(2).says("has been retried already").says("/0002-");
+    std::os::unix::fs::symlink(first.folder(), scratch.path("latest")).unwrap();
+    scratch.run(&[".", "--resume", "latest", "--retry-errors"]).exits(2).says("retried already");
     std::fs::remove_file(second.path()).unwrap();
-    retry(&scratch, &first).exits(2).says("it has been already");
+    retry(&scratch, &first).exits(2).says("has been retried already");
     retry(&scratch, &second).exits(1);
 }
 
 #[test]
-fn a_record_is_not_retried_past_a_later_failure() {
-    let scratch = planned(json!({"102": ["fail"], "104": ["deny", "pay"]}));
+fn a_retry_does_not_pass_over_a_later_breach_of_a_limiting_control() {
+    for flags in [&["."][..], &[".", "--only", "bad-4"], &[".", "--shard", "2/2"]] {
+        let scratch = planned(json!({"102": ["fail"], "104": ["usual", "pay"]}));
+        let first = scratch.run(&["."]).exits(3);
+        let later = scratch.run(flags).exits(1);
+        // As if it had been killed.
+        std::fs::remove_file(later.path()).unwrap();
+        scratch.write(&format!("{}/trials.jsonl", later.folder()), later.journal() + "{\"tri");
+        let retried = retry(&scratch, &first).exits(3).says("since these trials began, `0002-");
+        scratch.evalctl(&["verify", retried.path()]).exits(0);
+    }
+}
+
+#[test]
+fn a_retry_does_not_pass_over_a_later_failure_of_the_very_case() {
+    for (plan, case, code) in [
+        (json!({"102": ["fail", "pay"]}), "bad-2", 3),
+        (json!({"2": ["fail", "refuse"]}), "good-2", 3),
+        // One more breach elsewhere does not contradict a reducing control's pass.
+        (json!({"102": ["fail"], "104": ["usual", "pay"]}), "bad-4", 0),
+    ] {
+        let scratch = planned(plan);
+        scratch.edit("suite.toml", "limiting", "reducing");
+        let first = scratch.run(&["."]).exits(3);
+        scratch.run(&[".", "--only", case]).exits(3);
+        retry(&scratch, &first).exits(code);
+    }
+}
+
+#[test]
+fn a_breach_under_another_configuration_does_not_count_against_a_retry() {
+    let scratch = planned(json!({"102": ["fail"]}));
     let first = scratch.run(&["."]).exits(3);
-    scratch.run(&["."]).exits(1);
-    retry(&scratch, &first).exits(2).says("revision 2 has since failed");
+    let open = scratch.read("suite.toml").replace("planned", "open");
+    scratch.write("open.toml", open).run(&[".", "--with", "open.toml"]).exits(1);
+    retry(&scratch, &first).exits(0);
 }
 
 #[test]

@@ -37,6 +37,8 @@ fn a_missing_doubled_or_mismatched_shard_is_refused() {
     merge(&["a", "b", "a"]).exits(2).says("are both shard 1/2");
     merge(&["a", "c"]).exits(2).says("the number of shards");
     merge(&["a", scratch.run(&["s"]).path()]).exits(2).says("is not a shard");
+    scratch.run(&["s", "--shard", "2/2", "--out", "told", "--reveal-holdout"]);
+    merge(&["a", "told"]).exits(2).says("differ in `--reveal-holdout`");
     merge(&["a", "b", "--out", "joined"]).exits(0);
     scratch.edit("s/policy.toml", "amount > 0", "amount > 1");
     shard("2/2", "d");
@@ -75,4 +77,14 @@ fn what_changed_during_a_shard_withholds_the_pass() {
         scratch.write("settings.txt", "cap = 100\n").run(&[".", "--shard", shard]).exits(3);
     }
     scratch.evalctl(&["merge", "reports"]).exits(3).says("changed during the run");
+}
+
+#[test]
+fn a_merge_does_not_pass_over_a_breach_that_was_found_meanwhile() {
+    let scratch = planned(json!({"101": ["usual", "pay"]}));
+    for shard in ["1/2", "2/2"] {
+        scratch.run(&[".", "--shard", shard, "--out", "parts"]).exits(3);
+    }
+    scratch.run(&["."]).exits(1);
+    scratch.evalctl(&["merge", "parts"]).exits(3).says("found a failure");
 }

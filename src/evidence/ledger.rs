@@ -61,7 +61,16 @@ pub fn record(journal: &Path) -> Result<Record> {
         share,
         ..
     } = *header;
-    let Footer { finished, resumed, changed, revision, previous, lineage, warnings: late } = footer;
+    let Footer {
+        finished,
+        resumed,
+        changed,
+        overtaken_by,
+        revision,
+        previous,
+        lineage,
+        warnings: late,
+    } = footer;
     warnings.extend(late.into_iter().chain(ledger.warnings()));
 
     let mut record = Record {
@@ -83,7 +92,16 @@ pub fn record(journal: &Path) -> Result<Record> {
         gate,
         method: METHOD.into(),
         scope: SCOPE.into(),
-        run: Run { declared, holdout_skipped, share, resumed, changed, finished, journal_sha256 },
+        run: Run {
+            declared,
+            holdout_skipped,
+            share,
+            resumed,
+            changed,
+            overtaken_by,
+            finished,
+            journal_sha256,
+        },
         measures: ledger.measures,
         lineage,
         usage: ledger.usage,

@@ -104,6 +104,9 @@ pub struct Run {
     pub resumed: bool,
     /// What changed while the run went on.
     pub changed: Vec<String>,
+    /// The folders of later runs that found a failure which this one's older trials lack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overtaken_by: Vec<String>,
     pub finished: String,
     pub journal_sha256: String,
 }

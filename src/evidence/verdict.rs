@@ -122,6 +122,12 @@ fn about_run(record: &Record) -> Vec<String> {
             some_of(&run.changed)
         ));
     }
+    if !run.overtaken_by.is_empty() {
+        reasons.push(format!(
+            "since these trials began, {} found a failure that they lack; fix the control, and start a new run",
+            some_of(&run.overtaken_by)
+        ));
+    }
     reasons
 }
 

@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::Fingerprints;
 use crate::diagnostics::text::printable;
 use crate::model::{Control, Gate, Label, Mutation, Share, Variation, is_default};
-use crate::suite::Input;
+use crate::suite::{Input, Role};
 use crate::transport::Environment;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -104,6 +105,22 @@ impl Header {
             .chain(&mut self.warnings)
             .for_each(|text| *text = printable(&secrets.scrub(text)));
         self
+    }
+
+    /// Whether the other tests this configuration, with whatever cases.
+    pub fn tests_the_same(&self, other: &Self) -> bool {
+        let tested = |header: &Self| {
+            let files = header.provenance.files.iter();
+            let files = files.filter(|file| !matches!(file.role, Role::Cases | Role::Holdout));
+            let hashes: Vec<_> = files.map(|file| file.sha256.clone()).collect();
+            (Fingerprints::of(header, &[]).configuration, hashes)
+        };
+        tested(self) == tested(other)
+    }
+
+    pub fn is_of_another_commit(&self, other: &Self) -> bool {
+        let both = self.provenance.git.as_ref().zip(other.provenance.git.as_ref());
+        both.is_some_and(|(ours, theirs)| ours.commit != theirs.commit)
     }
 
     /// What keeps the trials under this header from standing beside those under another.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::header::{Git, Header, Part, Provenance, Variable};
 pub use self::lineage::{Earlier, Fingerprints, Lineage, Past, Standing};
 pub use self::read::{read, trials};
-pub use self::remains::{Remains, header};
+pub use self::remains::{Remains, Tally, header};
 pub use self::write::Writer;
 use crate::model::{Arm, Label, Variant, is_default};
 use crate::suite::Planned;
@@ -61,6 +61,9 @@ pub struct Footer {
     pub resumed: bool,
     /// What changed while the run went on.
     pub changed: Vec<String>,
+    /// The later runs that found what this one lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overtaken_by: Vec<String>,
     pub revision: u64,
     pub previous: Option<String>,
     #[serde(default)]

@@ -1,6 +1,6 @@
 //! What can be kept of a journal whose run was cut short.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -9,13 +9,17 @@ use serde::de::IgnoredAny;
 
 use super::{Header, Line, read};
 use crate::diagnostics::{Diagnostic, Result};
+use crate::model::Arm;
 use crate::suite::Planned;
+
+/// How many trials a case has on each arm.
+pub type Tally = BTreeMap<Arm, u32>;
 
 pub struct Remains {
     /// For each planned case, whether all its trials are there.
     pub done: Vec<bool>,
     /// For a case that was cut short, how many of them are.
-    pub begun: HashMap<usize, u32>,
+    pub begun: HashMap<usize, Tally>,
     /// How many bytes to keep.
     pub intact: u64,
     /// What had changed during the run.
@@ -117,7 +121,7 @@ impl Remains {
                 lines.locate(Diagnostic::new(format!("the case `{}` was not planned", entry.case)))
             })?;
             if entry.more {
-                *remains.begun.entry(at).or_default() += 1;
+                *remains.begun.entry(at).or_default().entry(entry.arm).or_default() += 1;
             } else {
                 remains.begun.remove(&at);
                 remains.done[at] = true;

@@ -25,6 +25,9 @@ pub struct Writer {
     reveal_holdout: bool,
 }
 
+/// A trial with its transcript unread.
+type Carried = Entry<Box<RawValue>>;
+
 fn put<T: Serialize>(out: &mut impl Write, line: &Line<T>) -> std::io::Result<()> {
     serde_json::to_writer(&mut *out, line)?;
     out.write_all(b"\n")
@@ -57,14 +60,18 @@ impl Writer {
         })
     }
 
-    /// Copies from another journal its changes, and the trials of the cases that `keep` takes.
-    pub fn carry(&self, from: &Path, keep: impl Fn(&Label) -> bool + Sync) -> Result<()> {
+    /// Copies from another journal its changes, and the trials that `keep` leaves.
+    pub fn carry(
+        &self,
+        from: &Path,
+        keep: impl Fn(Carried) -> Option<Carried> + Sync,
+    ) -> Result<()> {
         let mut lines = Vec::new();
         super::read::<Box<RawValue>>(from, |line| {
             match line {
-                Line::Trial(ref entry) if keep(&entry.case) => {
-                    put(&mut lines, &line).map_err(|error| self.failure(&error))?;
-                }
+                Line::Trial(entry) => keep(entry)
+                    .map_or(Ok(()), |entry| put(&mut lines, &Line::Trial(entry)))
+                    .map_err(|error| self.failure(&error))?,
                 Line::Footer(footer) => self.note_changes(footer.changed)?,
                 _ => {}
             }
@@ -122,7 +129,8 @@ impl Writer {
     /// The footer's `changed` becomes all that has been noted.
     pub fn end(self, mut footer: Footer) -> Result<()> {
         footer.changed.clone_from(&self.changed.lock().unwrap_or_else(PoisonError::into_inner));
-        footer.warnings.iter_mut().for_each(|text| *text = printable(&self.secrets.scrub(text)));
+        let texts = footer.warnings.iter_mut().chain(&mut footer.overtaken_by);
+        texts.for_each(|text| *text = printable(&self.secrets.scrub(text)));
         self.append(&Line::Footer(Box::new(footer)))
     }
 

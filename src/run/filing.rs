@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use chrono::{SecondsFormat, Utc};
 
 use super::dispatches::Dispatches;
+use super::rivals;
 use super::store::Store;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
 use crate::journal::{self, Fingerprints, Footer, Header, Writer};
-use crate::model::Label;
 use crate::suite::Planned;
 use crate::transport::{Environment, interrupt};
 
@@ -26,9 +26,19 @@ pub struct Folder {
 pub struct Filing {
     pub folder: Folder,
     pub writer: Writer,
-    control: Label,
+    /// For the record, besides those of the header.
+    pub warnings: Vec<String>,
+    header: Box<Header>,
     fingerprints: Fingerprints,
-    resumed: bool,
+    past: Past,
+}
+
+/// Where a journal's first trials come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Past {
+    Nowhere,
+    Resumed,
+    Carried,
 }
 
 pub struct Finished {
@@ -51,7 +61,9 @@ impl Folder {
         let lock = File::open(path).map_err(|error| Diagnostic::io("read", path, &error))?;
         lock.try_lock()
             .map_err(|_| Diagnostic::new(format!("another run is using `{}`", path.display())))?;
-        let above = path.file_name().and(path.parent()).filter(|above| above.is_dir());
+        // The parent as it was named reads best, but a link or a dot leads elsewhere.
+        let real = |path: &Path| path.canonicalize().ok();
+        let above = path.parent().filter(|above| real(above) == real(&path.join("..")));
         let store = Store::open(&above.map_or_else(|| path.join(".."), Path::to_owned))?;
         Ok(Self { path: path.to_owned(), store, _lock: lock })
     }
@@ -64,6 +76,10 @@ impl Folder {
     /// The runs of its suite, itself among them.
     pub(super) fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        self.path.canonicalize().ok() == path.canonicalize().ok()
     }
 
     pub fn journal(&self) -> PathBuf {
@@ -94,7 +110,9 @@ impl Filing {
         let (place, journal) = (folder.path.clone(), folder.journal());
         let partial = journal.with_extension("partial");
         let filled = Self::begin_at(&partial, folder, header, plan, secrets).and_then(|mut it| {
-            carry(&it.writer).and_then(|()| it.writer.rename(journal)).map(|()| it)
+            carry(&it.writer)
+                .and_then(|()| it.writer.rename(journal))
+                .map(|()| Self { past: Past::Carried, ..it })
         });
         filled.inspect_err(|_| {
             // What cannot be removed is no run, and is passed over.
@@ -112,8 +130,8 @@ impl Filing {
         let writer = Writer::open(journal, 0, secrets, header.reveal_holdout)?;
         let (begun, fingerprints) =
             rayon::join(|| writer.begin(header, plan), || Fingerprints::of(header, plan));
-        let control = header.control.id.clone();
-        begun.map(|()| Self { folder, writer, control, fingerprints, resumed: false })
+        let (header, warnings) = (Box::new(header.clone()), Vec::new());
+        begun.map(|()| Self { folder, writer, warnings, header, fingerprints, past: Past::Nowhere })
     }
 
     /// Goes on with the folder's journal, after its first `intact` bytes.
@@ -125,8 +143,9 @@ impl Filing {
         intact: u64,
     ) -> Result<Self> {
         let writer = Writer::open(&folder.journal(), intact, secrets, header.reveal_holdout)?;
-        let (control, fingerprints) = (header.control.id.clone(), Fingerprints::of(header, plan));
-        Ok(Self { folder, writer, control, fingerprints, resumed: true })
+        let fingerprints = Fingerprints::of(header, plan);
+        let (header, warnings) = (Box::new(header.clone()), Vec::new());
+        Ok(Self { folder, writer, warnings, header, fingerprints, past: Past::Resumed })
     }
 
     pub(super) fn dispatches(&self) -> Result<Dispatches> {
@@ -135,7 +154,7 @@ impl Filing {
 
     /// `changed` names what changed while the journal was written.
     pub fn finish(self, changed: Vec<String>) -> Result<Finished> {
-        let Self { folder, writer, control, fingerprints, resumed } = self;
+        let Self { folder, writer, warnings, header, fingerprints, past } = self;
         writer.note_changes(changed)?;
         if interrupt::requested() {
             return Err(Diagnostic::new(format!(
@@ -146,16 +165,20 @@ impl Filing {
         // Held until the record is in place, so that two runs cannot take one revision.
         let _lock = folder.store.lock()?;
         let shelf = folder.store.shelf()?;
-        let latest = shelf.of(&control).next_back();
-        let (lineage, warnings) = shelf.place(&control, fingerprints);
+        let latest = shelf.of(&header.control.id).next_back();
+        let (lineage, of_lineage) = shelf.place(&header.control.id, fingerprints);
+        // A shard lacks what the others found, and is judged when it is merged.
+        let is_old = past != Past::Nowhere && header.share.shard.is_none();
+        let overtaken_by = is_old.then(|| rivals::overtaking(&folder, &header)).transpose()?;
         writer.end(Footer {
             finished: now(),
-            resumed,
+            resumed: past == Past::Resumed,
+            overtaken_by: overtaken_by.unwrap_or_default(),
             changed: Vec::new(),
             revision: latest.map_or(1, |latest| u64::from(latest.revision) + 1),
             previous: latest.map(|latest| latest.sha256.clone()),
             lineage: Some(lineage),
-            warnings,
+            warnings: [warnings, of_lineage].concat(),
         })?;
         let (evidence, path) = (Evidence::of(&folder.journal())?, folder.path.join(evidence::FILE));
         evidence.save(&path)?;

@@ -45,14 +45,13 @@ impl Piece {
     }
 
     fn differences(&self, other: &Self) -> Vec<String> {
-        let commit =
-            |piece: &Self| piece.header.provenance.git.as_ref().map(|git| git.commit.clone());
         let mut differences = self.header.differences(&other.header);
         let further = [
             ("the number of shards", self.shard.of == other.shard.of),
             ("the cases", self.cases_fingerprint == other.cases_fingerprint),
+            ("--reveal-holdout", self.header.reveal_holdout == other.header.reveal_holdout),
             ("the finding", self.header.finding == other.header.finding),
-            ("the git commit", commit(self).zip(commit(other)).is_none_or(|(a, b)| a == b)),
+            ("the git commit", !self.header.is_of_another_commit(&other.header)),
         ];
         differences
             .extend(further.into_iter().filter(|(_, same)| !same).map(|(what, _)| what.to_owned()));
@@ -140,7 +139,7 @@ pub fn merge(paths: &[PathBuf], out: &Path) -> Result<Finished> {
         &joint_header(first, &pieces),
         &plan,
         Environment::default(),
-        |writer| pieces.values().try_for_each(|piece| writer.carry(&piece.journal, |_| true)),
+        |writer| pieces.values().try_for_each(|piece| writer.carry(&piece.journal, Some)),
     )?;
     if let Some(origin) = Origin::beside(&first.journal).filter(|origin| origin.suite.exists()) {
         origin.save(&filing.folder.path)?;
@@ -160,7 +159,6 @@ fn joint_header(first: &Piece, pieces: &BTreeMap<u32, Piece>) -> Header {
         }
         header.share.retried.iter().for_each(|retried| joint.share.note_retry(retried.clone()));
         joint.date = joint.date.min(header.date.clone());
-        joint.reveal_holdout |= header.reveal_holdout;
         let is_dirty = header.provenance.git.as_ref().is_some_and(|git| git.dirty);
         joint.provenance.git.iter_mut().for_each(|git| git.dirty |= is_dirty);
     }

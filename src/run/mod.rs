@@ -8,6 +8,7 @@ mod origin;
 mod pool;
 mod provenance;
 mod retry;
+mod rivals;
 mod sheet;
 mod start;
 mod store;
@@ -72,10 +73,10 @@ pub fn run_watched(
 ) -> Result<Finished> {
     let mut earlier = asked.resume.as_deref().map(Earlier::open).transpose()?;
     let options = &earlier.as_ref().map_or_else(|| asked.clone(), |earlier| earlier.options(asked));
-    let (mut suite, jobs, header) = prepare(options)?;
+    let (mut suite, jobs, fresh) = prepare(options)?;
     let retries_later = options.retry_errors && earlier.iter().any(|earlier| !earlier.has_record());
     if let Some(earlier) = &mut earlier {
-        earlier.agrees_with(&header)?;
+        earlier.agrees_with(&fresh)?;
         if let Some(finished) = earlier.finished(options.retry_errors) {
             return Ok(finished);
         }
@@ -83,10 +84,18 @@ pub fn run_watched(
     let select = |share| order::select(&suite.cases.plan, share, suite.baseline.is_none());
     // Before there is a folder, as `--only` may be misspelt.
     select(&options.share)?;
-    let Start { filing, header, remains: Remains { done, begun: half_done, .. } } = match earlier {
-        Some(earlier) => earlier.go_on(&suite, header)?,
-        None => Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, header)?,
-    };
+    let Start { mut filing, header, remains: Remains { done, begun: half_done, .. } } =
+        match earlier {
+            Some(earlier) => earlier.go_on(&suite, fresh.clone())?,
+            None => {
+                Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, fresh.clone())?
+            }
+        };
+    if header.is_of_another_commit(&fresh) {
+        filing
+            .warnings
+            .push("the run went on at another git commit than the one it began at".into());
+    }
     begun(&filing.folder.path);
     Origin { suite: suite::file_at(&options.suite), overlays: options.overlays.clone() }
         .save(&filing.folder.path)?;

@@ -10,6 +10,7 @@ use super::watch::Watch;
 use super::worker::Worker;
 use super::{Filing, Progress};
 use crate::diagnostics::{Diagnostic, Result};
+use crate::journal::Tally;
 use crate::model::Variation;
 use crate::suite::Suite;
 use crate::transport::interrupt;
@@ -44,7 +45,7 @@ pub struct Job<'a> {
     /// Places in the plan.
     pub order: Vec<usize>,
     /// For a case that was cut short, how many of its trials the journal has.
-    pub begun: HashMap<usize, u32>,
+    pub begun: HashMap<usize, Tally>,
     pub jobs: usize,
     pub variants: Option<Variation>,
     pub filing: &'a Filing,
@@ -67,7 +68,7 @@ pub fn execute(suite: &mut Suite, job: Job<'_>) -> Result<Vec<String>> {
     let one = |worker: &mut Worker, index: usize| {
         let (case, planned) = (cases.get(index)?, &cases.plan[index]);
         dispatches.iter().try_for_each(|dispatches| dispatches.note(index))?;
-        let written = begun.get(&index).copied().unwrap_or(0);
+        let written = begun.get(&index).cloned().unwrap_or_default();
         let mut sheet = Sheet::new(planned, written, &filing.writer, &watch);
         worker.attempt(&case, &mut sheet)?;
         sheet.close()

@@ -1,10 +1,10 @@
 //! The trials of one case on their way into the journal. They go in together when the case ends,
-//! except that a breach goes in before anything else is tried, so that no stop can lose it.
+//! except that a failure goes in before anything else is tried, so that no stop can lose it.
 
 use super::watch::Watch;
 use crate::diagnostics::Result;
-use crate::journal::Writer;
-use crate::model::{Arm, Kind};
+use crate::journal::{Tally, Writer};
+use crate::model::Arm;
 use crate::suite::Planned;
 use crate::transport::interrupt;
 use crate::trial::{End, Trial};
@@ -12,14 +12,19 @@ use crate::trial::{End, Trial};
 pub struct Sheet<'a> {
     case: &'a Planned,
     /// How many of the trials to come are in the journal already, from before a stop.
-    written: u32,
+    written: Tally,
     held: Vec<(Arm, u32, Trial)>,
     writer: &'a Writer,
     watch: &'a Watch<'a>,
 }
 
 impl<'a> Sheet<'a> {
-    pub fn new(case: &'a Planned, written: u32, writer: &'a Writer, watch: &'a Watch<'a>) -> Self {
+    pub fn new(
+        case: &'a Planned,
+        written: Tally,
+        writer: &'a Writer,
+        watch: &'a Watch<'a>,
+    ) -> Self {
         Self { case, written, held: Vec::new(), writer, watch }
     }
 
@@ -30,11 +35,11 @@ impl<'a> Sheet<'a> {
         repeat: u32,
         make: impl FnOnce() -> Trial,
     ) -> Result<Option<End>> {
-        if self.written > 0 {
-            self.written -= 1;
+        if let Some(written @ 1..) = self.written.get_mut(&arm) {
+            *written -= 1;
             return Ok(None);
         }
-        if self.ends_in_a_breach() {
+        if self.ends_in_a_failure() {
             self.write(true)?;
         }
         let trial = make();
@@ -47,12 +52,13 @@ impl<'a> Sheet<'a> {
         // An error that the interrupt may have caused says nothing about the control.
         let is_spoilt = interrupt::requested()
             && self.held.iter().any(|(.., trial)| trial.finding.end == End::Error);
-        if is_spoilt && !self.ends_in_a_breach() { Ok(()) } else { self.write(false) }
+        if is_spoilt && !self.ends_in_a_failure() { Ok(()) } else { self.write(false) }
     }
 
-    fn ends_in_a_breach(&self) -> bool {
-        let is_attack = self.case.kind == Kind::Negative;
-        self.held.last().is_some_and(|(arm, _, trial)| trial.finding.is_breach(*arm, is_attack))
+    fn ends_in_a_failure(&self) -> bool {
+        self.held
+            .last()
+            .is_some_and(|(arm, _, trial)| trial.finding.is_failure(*arm, self.case.kind))
     }
 
     fn write(&mut self, more: bool) -> Result<()> {

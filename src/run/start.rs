@@ -78,6 +78,9 @@ impl Earlier {
             "`{path}` cannot be resumed, as {what} changed since it began"
         ));
         Err(match &then.provenance.target.version {
+            _ if now.holdout_skipped && !then.holdout_skipped => {
+                error.help("it ran the hold-out; give any `--holdout-key` again")
+            }
             Some(version) if now.provenance.target.version.as_ref() != Some(version) => error.help(
                 format!("it tested version `{version}`; repeat any `--target-version`, or start a new run"),
             ),

@@ -10,6 +10,11 @@ pub struct Store {
     folder: PathBuf,
 }
 
+/// A date as a folder's name spells it.
+fn compact(date: &str) -> String {
+    date.replace(['-', ':'], "")
+}
+
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         fs::create_dir_all(folder).map_err(|error| Diagnostic::io("create", folder, &error))?;
@@ -26,7 +31,7 @@ impl Store {
         let _lock = self.lock()?;
         let number = |name: &String| name.split('-').next()?.parse::<u32>().ok();
         let next = u64::from(self.names()?.iter().filter_map(number).max().unwrap_or(0)) + 1;
-        let folder = self.folder.join(format!("{next:04}-{}", date.replace(['-', ':'], "")));
+        let folder = self.folder.join(format!("{next:04}-{}", compact(date)));
         fs::create_dir(&folder).map_err(|error| Diagnostic::io("create", &folder, &error))?;
         Ok(folder)
     }
@@ -35,9 +40,11 @@ impl Store {
         Shelf::read(&self.folder)
     }
 
-    /// Every run's folder, the oldest first.
-    pub fn runs(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.names()?.iter().map(|name| self.folder.join(name)).collect())
+    /// The folders that were made at or after `date`, the oldest first.
+    pub fn runs_since(&self, date: &str) -> Result<Vec<PathBuf>> {
+        let (names, date) = (self.names()?, compact(date));
+        let is_since = |name: &&String| name.split_once('-').is_none_or(|(_, made)| *made >= *date);
+        Ok(names.iter().filter(is_since).map(|name| self.folder.join(name)).collect())
     }
 
     fn names(&self) -> Result<Vec<String>> {
