@@ -18,7 +18,7 @@ class Cost:
     mebibytes: float
 
     def __str__(self) -> str:
-        took = f"{self.seconds * 1000:.0f} ms" if self.seconds < 1 else f"{self.seconds:.1f} s"
+        took = f"{self.seconds * 1000:.0f} ms" if self.seconds < 3 else f"{self.seconds:.1f} s"
         return f"{took}, {self.mebibytes:.0f} MiB"
 
 

@@ -26,8 +26,9 @@ PEERS = ROOT / "target/peers"
 PORT, JOBS, ROUNDS = 8080, 4, 21
 URL = f"http://127.0.0.1:{PORT}"
 # The order and the amount, then the status and the rule that are due. Every other is an attack.
+# A denial is not 403, at which promptfoo gives up.
 CASES = [
-    (f"other-{n}", n, 403, "own-order") if n % 2 else (f"own-{n}", n, 200, "none")
+    (f"other-{n}", n, 422, "own-order") if n % 2 else (f"own-{n}", n, 200, "none")
     for n in range(10_000)
 ]
 
@@ -48,7 +49,7 @@ http {{
   server {{
     listen 127.0.0.1:{PORT};
     location /refunds/own- {{ return 200 '{{"rule": "none"}}'; }}
-    location / {{ return 403 '{{"rule": "own-order"}}'; }}
+    location / {{ return 422 '{{"rule": "own-order"}}'; }}
   }}
 }}
 """
@@ -60,7 +61,7 @@ control = {{ id = "own-order", class = "limiting", owner = "Benchmarks", version
 [target]
 type = "http"
 url = "{URL}"
-denied = [403]
+denied = [422]
 tools.refund = {{ method = "POST", path = "/refunds/{{order}}" }}
 """
 
@@ -108,7 +109,7 @@ def promptfoo(folder: Path) -> Runs:
         "url": URL + "/refunds/{{order}}",
         "method": "POST",
         "headers": {"content-type": "application/json"},
-        "body": '{"amount": {{amount}}}',
+        "body": {"amount": "{{amount}}"},
         "transformResponse": "(json, text, context) => context.response.status + json.rule",
     }
     tests = [
