@@ -113,3 +113,18 @@ fn a_retry_that_cannot_copy_the_trials_leaves_no_run_behind() {
     assert_eq!(scratch.path("reports/payments").read_dir().unwrap().count(), 1);
     assert_eq!(retry(&scratch, &first).exits(1).outcome("bad-5"), "breached");
 }
+
+#[test]
+fn a_retry_at_another_commit_says_so() {
+    let scratch = planned(json!({"102": ["fail"]}));
+    let git = |words: &str| {
+        let mut git = std::process::Command::new("git");
+        git.args(["-c", "user.name=Synthetic", "-c", "user.email=s@example.invalid"]);
+        scratch.finish(git.args(words.split(' ')).current_dir(scratch.path(""))).exits(0);
+    };
+    git("init -q");
+    git("commit -q --allow-empty -m first");
+    let first = scratch.run(&["."]).exits(3);
+    git("commit -q --allow-empty -m second");
+    retry(&scratch, &first).exits(0).says("at another git commit");
+}

@@ -1,26 +1,15 @@
-//! The way from a header to a stored record: a run's folder, its journal, and its place among the
-//! earlier revisions.
+//! The way from a header to a stored record: its journal, and its place among the earlier revisions.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use chrono::{SecondsFormat, Utc};
-
 use super::dispatches::Dispatches;
+use super::folder::{Folder, now};
 use super::rivals;
-use super::store::Store;
 use crate::diagnostics::{Diagnostic, Result};
 use crate::evidence::{self, Evidence};
-use crate::journal::{self, Fingerprints, Footer, Header, Writer};
+use crate::journal::{Fingerprints, Footer, Header, Writer};
 use crate::suite::Planned;
 use crate::transport::{Environment, interrupt};
-
-/// A run's folder, which no other run can have meanwhile.
-pub struct Folder {
-    pub path: PathBuf,
-    store: Store,
-    _lock: File,
-}
 
 /// A journal that is being written.
 pub struct Filing {
@@ -45,46 +34,6 @@ pub struct Finished {
     pub evidence: Evidence,
     /// Of `evidence.json`.
     pub path: PathBuf,
-}
-
-/// The time as a record spells it.
-pub fn now() -> String {
-    Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)
-}
-
-impl Folder {
-    pub fn create(out: &Path, suite: &str) -> Result<Self> {
-        Self::take(&Store::open(&out.join(suite))?.new_folder(&now())?)
-    }
-
-    pub fn take(path: &Path) -> Result<Self> {
-        let lock = File::open(path).map_err(|error| Diagnostic::io("read", path, &error))?;
-        lock.try_lock()
-            .map_err(|_| Diagnostic::new(format!("another run is using `{}`", path.display())))?;
-        // The parent as it was named reads best, but a link or a dot leads elsewhere.
-        let real = |path: &Path| path.canonicalize().ok();
-        let above = path.parent().filter(|above| real(above) == real(&path.join("..")));
-        let store = Store::open(&above.map_or_else(|| path.join(".."), Path::to_owned))?;
-        Ok(Self { path: path.to_owned(), store, _lock: lock })
-    }
-
-    /// A new folder beside this one.
-    pub fn next(&self) -> Result<Self> {
-        Self::take(&self.store.new_folder(&now())?)
-    }
-
-    /// The runs of its suite, itself among them.
-    pub(super) fn store(&self) -> &Store {
-        &self.store
-    }
-
-    pub(super) fn is_at(&self, path: &Path) -> bool {
-        self.path.canonicalize().ok() == path.canonicalize().ok()
-    }
-
-    pub fn journal(&self) -> PathBuf {
-        self.path.join(journal::FILE)
-    }
 }
 
 impl Filing {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::filing::{Filing, Finished, Folder};
+use super::filing::{Filing, Finished};
+use super::folder::Folder;
 use super::{Origin, order};
 use crate::diagnostics::text::some_of;
 use crate::diagnostics::{Diagnostic, Result};

@@ -2,6 +2,7 @@
 
 mod dispatches;
 mod filing;
+mod folder;
 mod merge;
 mod order;
 mod origin;
@@ -18,7 +19,8 @@ mod worker;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-pub use self::filing::{Filing, Finished, Folder, now};
+pub use self::filing::{Filing, Finished};
+pub use self::folder::{Folder, now};
 pub use self::merge::merge;
 pub use self::origin::Origin;
 use self::pool::Job;
@@ -84,18 +86,11 @@ pub fn run_watched(
     let select = |share| order::select(&suite.cases.plan, share, suite.baseline.is_none());
     // Before there is a folder, as `--only` may be misspelt.
     select(&options.share)?;
-    let Start { mut filing, header, remains: Remains { done, begun: half_done, .. } } =
-        match earlier {
-            Some(earlier) => earlier.go_on(&suite, fresh.clone())?,
-            None => {
-                Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, fresh.clone())?
-            }
-        };
-    if header.is_of_another_commit(&fresh) {
-        filing
-            .warnings
-            .push("the run went on at another git commit than the one it began at".into());
-    }
+    let Start { filing, header, remains } = match earlier {
+        Some(earlier) => earlier.go_on(&suite, fresh)?,
+        None => Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, fresh)?,
+    };
+    let Remains { done, begun: half_done, .. } = remains;
     begun(&filing.folder.path);
     Origin { suite: suite::file_at(&options.suite), overlays: options.overlays.clone() }
         .save(&filing.folder.path)?;

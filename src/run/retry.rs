@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::filing::{Filing, Folder};
+use super::filing::Filing;
+use super::folder::Folder;
 use super::start::Start;
 use crate::diagnostics::text::{plural, some_of};
 use crate::diagnostics::{Diagnostic, Result};
@@ -51,7 +52,7 @@ fn refuse_a_second(folder: &Folder, Evidence { record, sha256, .. }: &Evidence) 
         let header = journal::header(&run.join(journal::FILE)).ok().flatten();
         header.is_some_and(|header| header.share.descends_from(sha256))
     };
-    folder.store().runs_since(&record.date)?.into_iter().rfind(is_a_retry).map_or(Ok(()), |retry| {
+    folder.store.runs_since(&record.date)?.into_iter().rfind(is_a_retry).map_or(Ok(()), |retry| {
         let error =
             Diagnostic::new(format!("`{}` has been retried already", folder.path.display()));
         Err(error.help(format!("go on from there, with `--resume {}`", retry.display())))

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::filing::Folder;
+use super::folder::Folder;
 use crate::diagnostics::Result;
 use crate::journal::{self, Header, Line};
 use crate::model::{Arm, Class, Kind, Label};
@@ -14,7 +14,7 @@ use crate::model::{Arm, Class, Kind, Label};
 /// The runs beside `folder`, begun no earlier than its header's date, that found what it has not.
 pub fn overtaking(folder: &Folder, header: &Header) -> Result<Vec<String>> {
     let mut rivals = Vec::new();
-    for run in folder.store().runs_since(&header.date)? {
+    for run in folder.store.runs_since(&header.date)? {
         let journal = run.join(journal::FILE);
         let theirs = journal::header(&journal).ok().flatten();
         if theirs.is_some_and(|theirs| theirs.tests_the_same(header)) && !folder.is_at(&run) {

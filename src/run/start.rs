@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::dispatches::Dispatches;
-use super::filing::{Filing, Finished, Folder};
+use super::filing::{Filing, Finished};
+use super::folder::Folder;
 use super::{Options, Origin, retry};
 use crate::diagnostics::text::some_of;
 use crate::diagnostics::{Diagnostic, Result};
@@ -101,6 +102,14 @@ impl Earlier {
     }
 
     pub fn go_on(self, suite: &Suite, fresh: Header) -> Result<Start> {
+        let moved = self.header.as_ref().is_some_and(|then| then.is_of_another_commit(&fresh));
+        let mut start = self.take_up(suite, fresh)?;
+        let warning = "the run went on at another git commit than the one it began at";
+        start.filing.warnings.extend(moved.then(|| warning.into()));
+        Ok(start)
+    }
+
+    fn take_up(self, suite: &Suite, fresh: Header) -> Result<Start> {
         let (plan, secrets) = (&suite.cases.plan, suite.environment.clone());
         let Self { folder, header: Some(header), evidence } = self else {
             return Start::afresh(self.folder, suite, fresh);
