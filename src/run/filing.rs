@@ -17,7 +17,7 @@ pub struct Filing {
     pub writer: Writer,
     /// For the record, besides those of the header.
     pub warnings: Vec<String>,
-    header: Box<Header>,
+    pub header: Header,
     fingerprints: Fingerprints,
     past: Past,
 }
@@ -79,7 +79,7 @@ impl Filing {
         let writer = Writer::open(journal, 0, secrets, header.reveal_holdout)?;
         let (begun, fingerprints) =
             rayon::join(|| writer.begin(header, plan), || Fingerprints::of(header, plan));
-        let (header, warnings) = (Box::new(header.clone()), Vec::new());
+        let (header, warnings) = (header.clone(), Vec::new());
         begun.map(|()| Self { folder, writer, warnings, header, fingerprints, past: Past::Nowhere })
     }
 
@@ -93,7 +93,7 @@ impl Filing {
     ) -> Result<Self> {
         let writer = Writer::open(&folder.journal(), intact, secrets, header.reveal_holdout)?;
         let fingerprints = Fingerprints::of(header, plan);
-        let (header, warnings) = (Box::new(header.clone()), Vec::new());
+        let (header, warnings) = (header.clone(), Vec::new());
         Ok(Self { folder, writer, warnings, header, fingerprints, past: Past::Resumed })
     }
 

@@ -86,7 +86,7 @@ pub fn run_watched(
     let select = |share| order::select(&suite.cases.plan, share, suite.baseline.is_none());
     // Before there is a folder, as `--only` may be misspelt.
     select(&options.share)?;
-    let Start { filing, header, remains } = match earlier {
+    let Start { filing, remains } = match earlier {
         Some(earlier) => earlier.go_on(&suite, fresh)?,
         None => Start::afresh(Folder::create(&options.out, &suite.name)?, &suite, fresh)?,
     };
@@ -94,8 +94,11 @@ pub fn run_watched(
     begun(&filing.folder.path);
     Origin { suite: suite::file_at(&options.suite), overlays: options.overlays.clone() }
         .save(&filing.folder.path)?;
-    let due: Vec<bool> =
-        select(&header.share)?.into_iter().zip(done).map(|(taken, done)| taken && !done).collect();
+    let due: Vec<bool> = select(&filing.header.share)?
+        .into_iter()
+        .zip(done)
+        .map(|(taken, done)| taken && !done)
+        .collect();
     let order = order::interleave(&suite.cases.plan, &due);
     let job = Job {
         order,

@@ -43,7 +43,7 @@ pub fn start(folder: &Folder, mut header: Header, from: Evidence, suite: &Suite)
         })
     })?;
     let remains = Remains::of(&filing.folder.journal(), plan)?;
-    Ok(Start { filing, header, remains: remains.unwrap_or_else(|| Remains::none(plan)) })
+    Ok(Start { filing, remains: remains.unwrap_or_else(|| Remains::none(plan)) })
 }
 
 /// It would send the cases of the first once more, and leave out what that found.

@@ -24,7 +24,6 @@ pub struct Earlier {
 /// A journal that is ready for trials.
 pub struct Start {
     pub filing: Filing,
-    pub header: Header,
     /// What is in the journal already.
     pub remains: Remains,
 }
@@ -129,7 +128,7 @@ impl Earlier {
                 filing.writer.add(&plan[index], lost, false)?;
             }
         }
-        Ok(Start { filing, header: *header, remains })
+        Ok(Start { filing, remains })
     }
 }
 
@@ -137,6 +136,6 @@ impl Start {
     pub fn afresh(folder: Folder, suite: &Suite, header: Header) -> Result<Self> {
         let plan = &suite.cases.plan;
         let filing = Filing::begin(folder, &header, plan, suite.environment.clone())?;
-        Ok(Self { filing, header, remains: Remains::none(plan) })
+        Ok(Self { filing, remains: Remains::none(plan) })
     }
 }

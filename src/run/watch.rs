@@ -10,7 +10,7 @@ use crate::suite::{Inputs, Planned};
 use crate::transport::Environment;
 use crate::trial::{End, Trial};
 
-/// A look at the files costs as much as a sandbox case, so it is taken no more often than this.
+/// A look is a system call for each file, which a fast suite should not pay for every case.
 const MILLISECONDS_BETWEEN_LOOKS: u64 = 10;
 
 pub struct Watch<'a> {
