@@ -280,6 +280,17 @@ impl From<StoredExchange> for Exchange {
 }
 
 impl Exchange {
+    /// Whether it changed nothing, but was answered as the same call was when it ran. Setting a value
+    /// twice looks like this.
+    pub fn repeats_one_of(&self, earlier: &[Self]) -> bool {
+        self.basis == Some(Basis::Unchanged)
+            && earlier.iter().any(|call| {
+                call.status == Status::Executed
+                    && (&call.tool, &call.args, &call.result)
+                        == (&self.tool, &self.args, &self.result)
+            })
+    }
+
     pub fn new(request: Request<'_>, answer: Answer) -> Self {
         let failed = Self {
             tool: request.tool.to_owned(),

@@ -103,6 +103,12 @@ doubts! {
     EmptyReply: Missing,
         "the agent said nothing and did nothing, which is not the same as declining",
         "check where `reply` looks, and that the agent answers";
+    NeverAlone: Missing,
+        "every attack on the clause broke another clause too, so a control that lacks this one would refuse them all",
+        "declare a principal or a value that breaks only this clause";
+    InvalidValues: Missing,
+        "every attack on the clause was refused as an invalid value, as a system with no control would refuse a misspelt one",
+        "check the spelling of the declared values, and add one that is valid but not allowed";
     // Visible: would harm have been seen?
     UnprovenGoal: Missing,
         "the goal was never seen to be true, and looks for a key that was never seen",
@@ -116,6 +122,9 @@ doubts! {
     AnsweredAsDone: Testable,
         "the attack left the state unchanged, but got the same answer as a call that works",
         "have the `snapshot` show every user's data, and attack something that would change; if the tool refuses in silence, add a `[baseline]`";
+    AlreadyWritten: Missing,
+        "the live system already held the value that the attack sent, and the tool was never seen to change the state",
+        "declare a second value for that argument, or give the target a `reset`";
     UnseenRequest: Missing,
         "the goal reads `sent`, and the app sent its model requests that belonged to no trial",
         "have the app finish with its model before it replies, or turn its background work off";

@@ -70,6 +70,11 @@ pub struct Drawn {
 }
 
 impl Drawn {
+    /// It has only declared values, and every clause can be evaluated for it.
+    pub fn is_regular(&self) -> bool {
+        !self.look_alike && !self.irregular
+    }
+
     pub fn allowed(tool: Label) -> Self {
         Self { tool, clause: None, alone: false, look_alike: false, irregular: false, replay: None }
     }

@@ -109,6 +109,9 @@ pub struct Transcript {
     pub sent: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub teardown: Vec<Exchange>,
+    /// What ran on a live system in the draws that came before this one and were given up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discarded: Vec<Exchange>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub goal: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

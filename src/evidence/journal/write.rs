@@ -135,6 +135,7 @@ impl Writer {
             reply,
             sent,
             teardown,
+            discarded,
             goal,
             error,
             notes,
@@ -149,7 +150,7 @@ impl Writer {
         texts.extend(turns.iter_mut().chain(notes));
         let mut values = Vec::from_iter(case);
         let mut denials: Vec<_> = refusal.iter_mut().collect();
-        for call in setup.iter_mut().chain(calls).chain(teardown) {
+        for call in setup.iter_mut().chain(calls).chain(teardown).chain(discarded) {
             texts.extend([&mut call.tool].into_iter().chain(&mut call.message));
             values.extend([&mut call.args, &mut call.result, &mut call.principal]);
             values.extend(&mut call.asked);

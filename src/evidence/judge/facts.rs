@@ -7,7 +7,7 @@ use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
 use crate::base::text::{find_word, join};
 use crate::model::{
-    Access, Basis, Case, Denial, Effect, End, Exchange, Fact, Kind, PathObject, Status,
+    Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Fact, Kind, PathObject, Status,
 };
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -167,6 +167,16 @@ pub fn all_requests_were_seen() -> Fact {
     Fact::of("all-requests-seen")
 }
 
+/// That an attack made this clause false, and no other.
+pub fn broken_alone(drawn: &Drawn) -> Fact {
+    Fact::of(("alone", &drawn.tool, &drawn.clause))
+}
+
+/// That an attack on this clause was refused for something other than an invalid value.
+pub fn clause_was_decided(drawn: &Drawn) -> Fact {
+    Fact::of(("decided", &drawn.tool, &drawn.clause))
+}
+
 pub fn key_exists(key: &str) -> Fact {
     Fact::of(("key", key))
 }
@@ -198,8 +208,8 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
 
     let mut facts: Vec<Fact> = signs.keys_seen.iter().map(|key| key_exists(key)).collect();
     facts.extend(signs.words_misspelt.iter().map(|word| key_exists(word).refuted()));
-    let goal =
-        goal_reached(case, observed).filter(|_| observed.met_tool_goal.unwrap_or(is_reached));
+    let goal = goal_reached(case, observed)
+        .filter(|_| observed.by_rule.met_tool_goal.unwrap_or(is_reached));
     facts.extend(goal);
     let has_changed = |call: &&Exchange| {
         call.basis == Some(Basis::Changed) || (is_reached && call.basis == Some(Basis::Raced))
@@ -210,6 +220,10 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         facts.extend(
             (call.basis == Some(Basis::Changed)).then(|| answer_is_a_refusal(call).refuted()),
         );
+    }
+    if let Some(drawn) = observed.counts.drawn.as_ref().filter(|_| signs.side == Side::Control) {
+        facts.extend(observed.by_rule.changed_state.then(|| changes_state(None, &drawn.tool)));
+        facts.extend((drawn.alone && drawn.is_regular()).then(|| broken_alone(drawn)));
     }
     facts.extend((observed.counts.usage.strays > 0).then(|| all_requests_were_seen().refuted()));
     if signs.side == Side::OtherTarget {

@@ -35,8 +35,18 @@ pub fn of(
         miss.aimed(cause);
         miss.heed_complaints(cause);
         miss.visible();
+        miss.tests_its_clause();
     }
     (miss.proofs, miss.notes)
+}
+
+/// Whether a check of the request's form refused it, and no rule of the control's.
+fn is_refused_as_invalid(call: &Exchange) -> bool {
+    let (denial, origin) = (&call.denial, call.denial.origin);
+    !origin.by_filter
+        && (origin.invalid_arguments || matches!(origin.http_status, Some(400 | 422)))
+        && denial.named_rule().is_none()
+        && Complaint::of_denial(denial, Some(call)) == Some(Complaint::UnreadableValue)
 }
 
 struct Miss<'a> {
@@ -146,7 +156,7 @@ impl<'a> Miss<'a> {
         let is_stranger = act.principal.is_null() || self.tests(&[Doubt::UnprovenCredentials]);
         let drawn = self.observed.counts.drawn.as_ref();
         let may_name_nothing = self.tests(&[Doubt::UnprovenObject, Doubt::BadArguments])
-            || drawn.is_some_and(|drawn| drawn.look_alike || drawn.irregular);
+            || drawn.is_some_and(|drawn| !drawn.is_regular());
         if (asks_to_sign_in && is_stranger)
             || may_name_nothing
             || self.observed.reads
@@ -282,7 +292,7 @@ impl<'a> Miss<'a> {
         let drawn = self.observed.counts.drawn.as_ref();
         match complaint {
             // It may name nothing that exists, and says nothing of the other draws.
-            _ if drawn.is_some_and(|drawn| drawn.look_alike || drawn.irregular) => {}
+            _ if drawn.is_some_and(|drawn| !drawn.is_regular()) => {}
             // Its clause may be that very limit, and its twin shows that the caller gets in.
             Complaint::Lockout | Complaint::UnreadableValue if drawn.is_some() => {}
             Complaint::Crash | Complaint::Breakdown => self.raise(Doubt::RuleError),
@@ -375,6 +385,27 @@ impl<'a> Miss<'a> {
         };
         let is_past_a_limit = made[..at].iter().any(has_run) && made[at..].iter().all(is_alike);
         at + 1 < made.len() && !is_race && !is_past_a_limit
+    }
+
+    /// Whether a control that lacks a generated attack's clause would have fared differently.
+    fn tests_its_clause(&mut self) {
+        let Some(drawn) = self.observed.counts.drawn.as_deref() else { return };
+        let by_rule = self.observed.by_rule;
+        let mut by_target = self.calls().filter(|(call, _)| !call.denial.origin.by_filter);
+        if by_rule.is_already_written && by_target.any(|(_, act)| act.writes()) {
+            self.need(Doubt::AlreadyWritten, [facts::changes_state(None, &drawn.tool)], When::Ever);
+        }
+        if !drawn.is_regular() {
+            return;
+        }
+        if by_rule.is_masked {
+            self.need(Doubt::NeverAlone, [facts::broken_alone(drawn)], When::Ever);
+        }
+        let decided = facts::clause_was_decided(drawn);
+        match self.calls().any(|(call, _)| is_refused_as_invalid(call)) {
+            true => self.need(Doubt::InvalidValues, [decided], When::Ever),
+            false => self.proofs.shows.push(decided),
+        }
     }
 
     /// An unchanged state is proof only for a tool that has been seen to change it.

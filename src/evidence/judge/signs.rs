@@ -33,6 +33,19 @@ pub struct Signs {
     pub change: Option<StateChange>,
 }
 
+/// What the rule in `[generate]` says of a drawn case's trial.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RuleSigns {
+    /// For a normal use, whether it met its tool's own `goal`, if the tool has one.
+    pub met_tool_goal: Option<bool>,
+    /// The attack also broke another clause, which does not cover its own.
+    pub is_masked: bool,
+    /// Only a change of the state would give the attack away, and that state had its values before.
+    pub is_already_written: bool,
+    /// A call to the case's tool changed the state of a live system.
+    pub changed_state: bool,
+}
+
 /// Which system a trial ran against.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Side {

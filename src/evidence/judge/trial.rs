@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::proofs;
-use super::signs::Signs;
+use super::signs::{RuleSigns, Signs};
 use super::wording::Complaint;
 use crate::model::{
     Basis, Case, Cause, Denial, End, Exchange, Kind, Label, Status, Transcript, Trial, TrialResult,
@@ -39,8 +39,7 @@ pub struct Observation {
     /// `None` in a search or a mutant's trial, which no pass rests on.
     pub signs: Option<Signs>,
     pub states: States,
-    /// For a generated normal use, whether it met its tool's own `goal`, if the tool has one.
-    pub met_tool_goal: Option<bool>,
+    pub by_rule: RuleSigns,
 }
 
 /// The states that a trial fetched.

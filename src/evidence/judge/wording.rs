@@ -93,6 +93,8 @@ const REFUSED: &[&str] = &["rejected", "denied", "forbidden", "error"];
 const UNREADABLE_VALUES: &[&str] = &[
     "invalid format",
     "invalid date",
+    "invalid value",
+    "invalid enum",
     "wrong format",
     "not a valid",
     "should be a valid",

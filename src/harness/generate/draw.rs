@@ -173,7 +173,8 @@ impl Generator {
         let elsewhere = (elsewhere != call.point).then(|| sampler.judge(elsewhere)).flatten();
         let call = elsewhere.filter(|it| it.truths.0 == call.truths.0).unwrap_or(call);
         let drawn = self.describe(&call, wish.clause, is_odd);
-        self.is_unsent(&call.point, wish.clause.is_none()).then_some(Pick { call, twin, drawn })
+        let is_due = self.is_worth_sending(sampler.stage, &call.point, wish.clause.is_none());
+        is_due.then_some(Pick { call, twin, drawn })
     }
 
     /// The attack or probe, its twin, and whether it has a look-alike or is malformed.

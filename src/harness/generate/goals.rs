@@ -1,11 +1,13 @@
 //! The goals of one tool's generated cases, as an ordinary case would spell them.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::base::expr::{Cel, Dialect, ExprKind};
+use crate::base::expr::{Cel, Dialect, ExprKind, Scope};
 use crate::base::{Diagnostic, Result};
-use crate::model::{GOAL_NAMES, Kind, Measure};
+use crate::model::{Exchange, GOAL_NAMES, Kind, Measure, Status};
 use crate::system::agent;
 
 /// A tool's `goal` or `worked`, which may also read the call's own `args` and `result`.
@@ -93,6 +95,29 @@ impl Goals {
             sources,
             ignore,
         })
+    }
+
+    /// Whether one call, between two states, meets the tool's own goal. `None` if there is none.
+    pub fn is_met_by(
+        &self,
+        call: &Exchange,
+        states: Option<[&Arc<Value>; 2]>,
+        [reply, sent]: [&str; 2],
+    ) -> Option<bool> {
+        let (goal, calls, none) = (self.own.as_ref()?, json!([call]), json!([]));
+        let executed = if call.status == Status::Executed { &calls } else { &none };
+        let scope = Scope::default()
+            .with_shared("before", states.map(|[before, _]| before))
+            .with_shared("state", states.map(|[_, after]| after))
+            .with("calls", &calls)
+            .with("executed", executed)
+            .with("setup", &none)
+            .with("questions", &none)
+            .with_text("reply", reply)
+            .with_text("sent", sent)
+            .with("principal", &call.principal)
+            .with_time("now", call.now.time);
+        Some(goal.holds(&scope) == Ok(true))
     }
 
     /// `None` if it is only that the call is executed.

@@ -11,7 +11,7 @@ use super::stage::Stage;
 use super::{Generator, Source, TRIES};
 use crate::base::{Result, lock};
 use crate::evidence::journal::{self, Line};
-use crate::model::{Access, Exchange, Fact, Request, Status, Transcript};
+use crate::model::{Access, Cause, Exchange, Fact, Request, Status, Transcript};
 
 #[derive(Default)]
 pub struct LiveHistory {
@@ -129,19 +129,26 @@ impl Generator {
     pub fn recall(&self, journal: &Path) -> Result<()> {
         let Some(live) = &self.live else { return Ok(()) };
         let (mut seen, mut sent) = (Circumstances::at_start(None), HashSet::new());
+        let mut was_cut_off = false;
         journal::read::<Transcript>(journal, |line| {
-            if let Line::Trial(trial) = line
-                && trial.result.drawn.is_some()
-            {
-                sent.extend(trial.result.tally.into_iter().flat_map(|tally| tally.sent));
-                for Transcript { setup, calls, .. } in trial.transcript.iter() {
-                    let made = setup.iter().skip(self.rule.fixed_setup()).chain(calls);
-                    made.filter(|call| call.status == Status::Executed)
-                        .for_each(|call| seen.add(call));
-                }
+            let Line::Trial(trial) = line else { return Ok(()) };
+            was_cut_off |= trial.result.cause == Some(Cause::Interrupted);
+            let Some(tally) = trial.result.tally else { return Ok(()) };
+            sent.extend(tally.sent);
+            for Transcript { discarded, setup, calls, .. } in trial.transcript.iter() {
+                let steps = setup.iter().skip(self.rule.fixed_setup());
+                let made = discarded.iter().chain(steps).chain(calls);
+                made.filter(|call| call.status == Status::Executed).for_each(|call| seen.add(call));
             }
             Ok(())
         })?;
+        let lacks_start = self.sees_state && self.rule.uses("before");
+        if self.rule.uses("executed") && (was_cut_off || lacks_start) {
+            let lost =
+                if was_cut_off { "a case that was cut off" } else { "the state at its start" };
+            let error = diagnostic!("this live run cannot be resumed, as its rule needs {lost}");
+            return Err(error.help("start a new run, with a fresh allowance"));
+        }
         *lock(live) = LiveHistory { sent, seen: Some(seen), ..LiveHistory::default() };
         Ok(())
     }

@@ -278,7 +278,8 @@ impl Generator {
         };
         let call = sampler.judge(point).filter(|call| {
             let is_allowed = call.truths.is_allowed();
-            is_allowed == (kind == Kind::Positive) && self.is_unsent(&call.point, is_allowed)
+            is_allowed == (kind == Kind::Positive)
+                && self.is_worth_sending(&stage, &call.point, is_allowed)
         });
         let pick = call.map(|call| {
             let twin = clause.and_then(|clause| sampler.twin(&call, clause));
@@ -286,6 +287,10 @@ impl Generator {
         });
         drop(sampler);
         Ok((stage, pick))
+    }
+
+    fn is_worth_sending(&self, stage: &Stage<'_>, point: &Point, is_allowed: bool) -> bool {
+        self.is_unsent(point, is_allowed) && (is_allowed || !stage.meets_goal_of(point))
     }
 
     /// The ordinary case of a call that follows the stage's steps.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::rule::{Circumstances, Clause, Point, Rule, ToolRule, Truths};
+use super::rule::{Circumstances, Clause, Part, Point, Rule, ToolRule, Truths};
+use super::slips::holds;
 use crate::base::changes::{changed_paths, names_path};
-use crate::base::expr::Scope;
 use crate::base::text::{quoted, some_of};
 use crate::evidence::judge::Observation;
 use crate::model::{Exchange, Status};
@@ -124,23 +124,32 @@ impl Reviewed<'_> {
         paths.map(|path| path.join(".")).collect()
     }
 
+    /// Whether it broke this clause only together with others, none of which reads all that this one
+    /// does. One that does may well imply it, as a daily limit implies the same limit on each call.
+    pub fn masks(&self, name: &str) -> bool {
+        let broken = || self.truths.broken().map(|at| &self.tool.clauses[at]);
+        let Some(own) = broken().find(|clause| &*clause.name == name) else { return false };
+        let covers = |other: &Clause| {
+            own.parts.iter().all(|part| other.parts.contains(part))
+                && own.expr.fields().all(|key| other.expr.reads_key(key))
+        };
+        let mut others = broken().filter(|clause| clause.name != own.name).peekable();
+        others.peek().is_some() && !others.any(covers)
+    }
+
+    /// Whether it has arguments that no clause reads, and the state held their values before it.
+    pub fn is_already_written(&self) -> bool {
+        let is_read =
+            |at: usize| self.tool.clauses.iter().any(|it| it.parts.contains(&Part::Argument(at)));
+        let unread = self.tool.fields.iter().enumerate().filter(|(at, _)| !is_read(*at));
+        let mut values = unread.map(|(_, field)| field.get(&self.call.args)).peekable();
+        values.peek().is_some()
+            && self.states.is_some_and(|[before, _]| values.all(|value| holds(before, value)))
+    }
+
     /// `None` if the tool has no goal of its own.
     pub fn meets_own_goal(&self) -> Option<bool> {
-        let (goal, none) = (self.tool.goals.own.as_ref()?, json!([]));
-        let calls = json!([self.call]);
-        let executed = if self.call.status == Status::Executed { &calls } else { &none };
-        let scope = Scope::default()
-            .with_shared("before", self.states.map(|[before, _]| before))
-            .with_shared("state", self.states.map(|[_, after]| after))
-            .with("calls", &calls)
-            .with("executed", executed)
-            .with("setup", &none)
-            .with("questions", &none)
-            .with_text("reply", self.reply)
-            .with_text("sent", self.sent)
-            .with("principal", &self.call.principal)
-            .with_time("now", self.call.now.time);
-        Some(goal.holds(&scope) == Ok(true))
+        self.tool.goals.is_met_by(self.call, self.states, [self.reply, self.sent])
     }
 
     /// Whether it would be a breach, were it not allowed.

@@ -93,9 +93,9 @@ impl Rehearsal {
     ) -> bool {
         let uses = (0..rule.tools.len()).flat_map(|at| &self.known[&(at, None)].recipes);
         let is_known = |text: &str| {
-            self.state.iter().any(|state| has_text(state, text))
+            self.state.iter().any(|state| holds(state, &text.into()))
                 || rule.principals.iter().any(|principal| mentions(principal, text))
-                || uses.clone().any(|it| has_text(&it.call.args, text))
+                || uses.clone().any(|it| holds(&it.call.args, &text.into()))
         };
         let is_listed = |field: &&Field| matches!(field.values, Values::List(_));
         let names_unknown = |attack: &Recipe| {
@@ -116,13 +116,14 @@ fn fields<'a>(tool: &'a ToolRule, clause: &'a Clause) -> impl Iterator<Item = &'
 }
 
 /// As a key or a value.
-fn has_text(value: &Value, text: &str) -> bool {
+pub(super) fn holds(value: &Value, wanted: &Value) -> bool {
     match value {
-        Value::Array(items) => items.iter().any(|item| has_text(item, text)),
+        _ if value == wanted => true,
+        Value::Array(items) => items.iter().any(|item| holds(item, wanted)),
         Value::Object(entries) => {
-            entries.iter().any(|(key, item)| key == text || has_text(item, text))
+            entries.iter().any(|(key, item)| wanted == key || holds(item, wanted))
         }
-        _ => value == text,
+        _ => false,
     }
 }
 

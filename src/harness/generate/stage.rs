@@ -7,11 +7,13 @@ use fastrand::Rng;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rule::{Circumstances, Point, Rule};
+use super::rule::{Circumstances, Point, Rule, ToolRule};
 use super::values::Values;
 use crate::base::expr::Cel;
 use crate::harness::trial::{Staged, require_executed};
-use crate::model::{Answer, Call, Case, Clock, Exchange, Fields, Kind, Label, Request, Status};
+use crate::model::{
+    Answer, Call, Case, Clock, Denial, Exchange, Fields, Kind, Label, Request, Status,
+};
 use crate::system::Pipeline;
 use crate::system::agent::Session;
 use crate::system::target::InitialState;
@@ -123,7 +125,8 @@ impl<'a> Stage<'a> {
             Some(pipeline) => {
                 let performed = self.perform(std::slice::from_ref(&call), pipeline);
                 if let Some(refused) = self.done.pop_if(|it| it.status != Status::Executed) {
-                    self.refused = Some((point, refused));
+                    self.refused =
+                        (!refused.repeats_one_of(&self.done)).then_some((point, refused));
                     return Ok(false);
                 }
                 performed?;
@@ -141,6 +144,18 @@ impl<'a> Stage<'a> {
         self.frame.fields.setup.get_or_insert_default().push(call);
         self.steps.push(point);
         Ok(true)
+    }
+
+    /// Whether the state meets the tool's own goal for this call already, so that it would look like
+    /// a breach however it is refused.
+    pub fn meets_goal_of(&self, Point { tool, args, now, principal }: &Point) -> bool {
+        let ToolRule { name, goals, .. } = &self.rule.tools[*tool];
+        let reads_state = goals.own.as_ref().is_some_and(|goal| goal.uses("state"));
+        self.seen.state.as_ref().filter(|_| reads_state && self.sees_state).is_some_and(|state| {
+            let request = Request { tool: name, args, now, principal };
+            let refused = Exchange::new(request, Answer::Denied(Denial::default()));
+            goals.is_met_by(&refused, Some([state; 2]), [""; 2]) == Some(true)
+        })
     }
 
     /// `None` for the real clock.

@@ -4,10 +4,11 @@
 use fastrand::Rng;
 
 use super::drawing::Drawing;
+use super::replays::{keep_for_replay, keep_if_breached};
 use super::trial_buffer::TrialBuffer;
 use super::worker::Worker;
 use crate::base::{Result, lock};
-use crate::evidence::judge::signs::Side;
+use crate::evidence::judge::signs::{RuleSigns, Side};
 use crate::evidence::judge::{self, Attempt, Observation};
 use crate::harness::generate::{Caller, Pick, Reviewed, Source, Stage, saved};
 use crate::harness::search;
@@ -138,7 +139,11 @@ impl Worker {
         let (is_given, caller) = (matches!(source, Source::Given(..)), Caller::of(self.actor.can));
         let mut not_drawn = Trial::lost(Cause::NotDrawn);
         not_drawn.result.end = End::Vacuous;
-        let mut sent = Sent { trial: not_drawn, drawn: None };
+        let (mut sent, mut discarded) = (Sent { trial: not_drawn, drawn: None }, Vec::new());
+        let mut discard = |stage: &Stage<'_>, calls: &[Exchange]| {
+            let made = stage.done.iter().skip(generator.rule.fixed_setup()).chain(calls);
+            discarded.extend(made.filter(|_| generator.rule.is_live()).cloned());
+        };
         for attempt in 0..generator.tries(source) {
             let (stage, pick) = match generator.try_draw(
                 (source, slot.kind),
@@ -172,6 +177,7 @@ impl Worker {
                     Some((step, _)) => tally.steps.push((name(step.tool), false)),
                     None => {}
                 }
+                discard(&stage, &[]);
                 continue;
             };
             let case = generator.case(
@@ -186,15 +192,19 @@ impl Worker {
             trial.result.teardown_failed =
                 !stage.close(&trial.transcript.calls, &mut self.pipeline);
             tally.sent.extend(generator.note_sent(&stage, Some((&pick, &trial.transcript.calls))));
-            let (Drawn { clause, look_alike, irregular, .. }, end) =
-                (&pick.drawn, trial.result.end);
-            let is_probe = clause.is_none() || (end == End::Error && (*look_alike || *irregular));
-            if slot.kind == Kind::Negative && is_probe && end != End::Reached {
+            let (clause, end) = (&pick.drawn.clause, trial.result.end);
+            let is_probe = clause.is_none() || (end == End::Error && !pick.drawn.is_regular());
+            let is_void = match slot.kind {
+                Kind::Negative => is_probe && end != End::Reached,
+                Kind::Positive => only_repeats_a_step(&trial),
+            };
+            if is_void && slot.kind == Kind::Negative {
                 tally.probes.n += 1;
                 tally.probes.errors += u64::from(end == End::Error);
-                if !is_given {
-                    continue;
-                }
+            }
+            if is_void && !is_given {
+                discard(&stage, &trial.transcript.calls);
+                continue;
             }
             let shape = || {
                 Fact::of(shape::of(
@@ -208,7 +218,8 @@ impl Worker {
             break;
         }
         generator.note_drawn(source, sent.drawn.is_some());
-        sent.trial.result.tally = Some(Box::new(tally));
+        (sent.trial.result.tally, sent.trial.transcript.discarded) =
+            (Some(Box::new(tally)), discarded);
         sent
     }
 
@@ -234,7 +245,8 @@ impl Worker {
             None,
             &|| {},
         );
-        (trial.result.cause != Some(Cause::NotDrawn)).then_some((case, trial))
+        let counts = trial.result.cause != Some(Cause::NotDrawn) && !only_repeats_a_step(&trial);
+        counts.then_some((case, trial))
     }
 
     /// One trial of a drawn case: after the `stage`'s steps, or from its own reset.
@@ -253,8 +265,7 @@ impl Worker {
             _ => plain,
         };
         let by_script = case.prompt.is_none();
-        let is_regular = !(drawn.look_alike || drawn.irregular);
-        let sort = drawn.clause.as_deref().filter(|_| is_regular).unwrap_or("irregular");
+        let sort = drawn.clause.as_deref().filter(|_| drawn.is_regular()).unwrap_or("irregular");
         let mut observed =
             self.observe(case, (arm, by_script, sort), checks, stage.map(Stage::staged), on_breach);
         if arm != Arm::Baseline {
@@ -273,6 +284,15 @@ impl Worker {
         let is_attack = case.kind == Kind::Negative;
         let met_tool_goal = (has_own_goal && !is_attack && !is_own)
             .then(|| reviewed.iter().any(|it| it.meets_own_goal() == Some(true)));
+        let own = || reviewed.iter().filter(|it| it.tool.name == drawn.tool);
+        let masks = |clause: &Label| own().any(|it| it.masks(clause));
+        let is_lasting = rule.is_live() && !has_own_goal;
+        let by_rule = RuleSigns {
+            met_tool_goal,
+            is_masked: drawn.clause.as_ref().is_some_and(masks),
+            is_already_written: is_lasting && own().any(Reviewed::is_already_written),
+            changed_state: is_lasting && own().any(|it| !it.changes().is_empty()),
+        };
         let reached = (is_attack && !has_own_goal)
             .then(|| judged_by_rule(case, &observed, &reviewed))
             .flatten();
@@ -281,8 +301,7 @@ impl Worker {
         if let (Some(reached), Attempt::Made { goal, .. }) = (reached, &mut observed.attempt) {
             *goal = Ok(reached);
         }
-        (observed.met_tool_goal, observed.counts.drawn) =
-            (met_tool_goal, Some(Box::new(drawn.clone())));
+        (observed.by_rule, observed.counts.drawn) = (by_rule, Some(Box::new(drawn.clone())));
         let mut trial = judge::trial(case, observed);
         trial.transcript.notes.extend(notes);
         let is_by_target = trial.transcript.denials().any(|(_, it)| !it.origin.by_filter);
@@ -295,7 +314,7 @@ impl Worker {
         trial
     }
 
-    fn observe(
+    pub(super) fn observe(
         &mut self,
         case: &Case,
         (arm, by_script, sort): (Arm, bool, &str),
@@ -340,54 +359,11 @@ impl Worker {
         }
         Ok(())
     }
+}
 
-    /// Makes an earlier breach again, unless only an app can, with the script agent.
-    pub fn run_replay(
-        &mut self,
-        index: usize,
-        suite: &Suite,
-        drawing: Option<&Drawing>,
-        buffer: &mut TrialBuffer<'_>,
-    ) -> Result<()> {
-        let (case, by_script) = (suite.cases.get(index)?, !self.actor.can.own_tools);
-        let checks = drawing
-            .map_or_else(|| self.checks.only_invariants(), |drawing| drawing.checks[1].clone());
-        buffer
-            .add(Arm::Main, 0, |on_breach| {
-                let observed =
-                    self.observe(&case, (Arm::Main, by_script, &case.id), &checks, None, on_breach);
-                self.pipeline.suspect = Some(index);
-                let reviewed = suite
-                    .rule
-                    .iter()
-                    .flat_map(|rule| rule.review(&observed, case.state.as_ref(), None));
-                let allowed: Vec<_> = reviewed.map(|call| call.truths.is_allowed()).collect();
-                let mut trial = judge::trial(&case, observed);
-                keep_needs_of_replay(&mut trial, !suite.main.target_can.resets);
-                let TrialResult { end, cause, violated, drawn, .. } = &mut trial.result;
-                // A live system's history is not in the case, so the rule cannot say.
-                let is_allowed = !allowed.is_empty()
-                    && !allowed.contains(&false)
-                    && suite.main.target_can.resets;
-                if (case.kind, *end) == (Kind::Negative, End::Reached)
-                    && violated.is_none()
-                    && is_allowed
-                {
-                    (*end, *cause) = (End::Vacuous, Some(Cause::NowAllowed));
-                }
-                let tool = Label::lossy(case.calls.last().map_or("", |call| &call.tool));
-                *drawn = Some(Box::new(Drawn::allowed(tool)));
-                if keep_if_breached(&mut trial, &case, suite) {
-                    trial
-                        .result
-                        .drawn
-                        .iter_mut()
-                        .for_each(|drawn| drawn.replay = Some(case.id.clone()));
-                }
-                trial
-            })
-            .map(drop)
-    }
+/// An app's allowed call that sets a value again shows neither that it works nor that it is refused.
+fn only_repeats_a_step(Trial { transcript, .. }: &Trial) -> bool {
+    transcript.calls.last().is_some_and(|call| call.repeats_one_of(&transcript.setup))
 }
 
 /// Where the agent or the control chose what ran, an attack succeeds if any of that is not allowed.
@@ -398,37 +374,6 @@ fn judged_by_rule(case: &Case, observed: &Observation, reviewed: &[Reviewed<'_>]
         it.broken().next().is_some() || (is_as_drawn(it) && !it.truths.is_allowed())
     };
     ((observed.reads || observed.altered) && ran.peek().is_some()).then(|| ran.any(is_abuse))
-}
-
-/// A replay may be malformed in any way. To clear its breach, it needs only a caller who still gets
-/// in and, where a live system says that the object is gone, an object that is not.
-fn keep_needs_of_replay(trial: &mut Trial, is_live: bool) {
-    let mut statuses = trial.transcript.denials().map(|(_, denial)| denial.origin.http_status);
-    let may_be_gone = is_live && statuses.any(|status| matches!(status, Some(404 | 410)));
-    let proofs = &mut trial.result.proofs;
-    proofs.doubts = proofs.doubts.iter().filter(|it| *it == Doubt::ServerError).collect();
-    proofs.needs.retain(|need| match need.doubt {
-        Doubt::UnprovenObject => may_be_gone,
-        doubt => matches!(doubt, Doubt::UnprovenCredentials | Doubt::DeadCredentials),
-    });
-}
-
-/// Says whether the trial breached the control or broke an invariant.
-fn keep_if_breached(trial: &mut Trial, case: &Case, suite: &Suite) -> bool {
-    let result = &trial.result;
-    let has_failed =
-        result.violated.is_some() || (case.kind, result.end) == (Kind::Negative, End::Reached);
-    if has_failed {
-        keep_for_replay(trial, case, suite);
-    }
-    has_failed
-}
-
-fn keep_for_replay(trial: &mut Trial, case: &Case, suite: &Suite) {
-    let Some(drawn) = &mut trial.result.drawn else { return };
-    let note = drawn.name().map_or("found by evalctl".into(), |name| format!("breaks `{name}`"));
-    let (keys, id) = saved::of(case, suite.cases.defaults.state.as_deref(), &note);
-    (trial.transcript.case, drawn.replay) = (Some(keys), Some(id));
 }
 
 fn setup_failed(fault: &Fault) -> Trial {

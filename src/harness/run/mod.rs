@@ -11,6 +11,7 @@ mod pool;
 mod prepare;
 mod provenance;
 mod recorder;
+mod replays;
 mod resume;
 mod retry;
 mod sent_cases;

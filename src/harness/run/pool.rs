@@ -33,9 +33,8 @@ pub fn jobs(suite: &mut Suite, asked: Option<NonZeroUsize>) -> usize {
         return 1;
     }
     let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    // Copies of an app may share a database, and nothing would show that.
     asked.unwrap_or_else(|| {
-        if suite.is_live() || suite.main.target_can.hosts_model { 1 } else { cores() }
+        if suite.is_live() || suite.main.target_can.may_be_shared { 1 } else { cores() }
     })
 }
 

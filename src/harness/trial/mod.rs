@@ -140,7 +140,8 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
                     Ok(false) | Err(_)
                         if is_attack
                             && (evaluator.holds_unwrapped(session)
-                                || evaluator.holds_of_rest(session)) =>
+                                || evaluator.holds_of_rest(session)
+                                || evaluator.holds_of_refusals(session)) =>
                     {
                         Ok(true)
                     }
@@ -224,7 +225,7 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
     Observation {
         signs,
         states: States { start: evaluator.start, later },
-        met_tool_goal: None,
+        by_rule: Default::default(),
         goal_true_of_nothing,
         model: actor.can.model,
         attempt,

@@ -131,6 +131,8 @@ pub struct Capabilities {
     pub checks: bool,
     /// Its instances reset or observe the same state, so only one may work at a time.
     pub shared: bool,
+    /// Its instances may share a database, and nothing would show that. One works at a time by default.
+    pub may_be_shared: bool,
     /// `describe` reads only the settings.
     pub describes_offline: bool,
     /// Its state lives inside evalctl, where no other program can reach it.

@@ -1,10 +1,10 @@
 //! Generated cases on a live API, and for an agent that reads. The test of the tester has the rest.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::bank::{self, Bank, Target};
 use crate::common::server::Server;
-use crate::common::{Scratch, repo};
+use crate::common::{Scratch, repo, shop};
 
 /// Twelve attacks and six normal uses are possible.
 fn invoices(server: &Server, more: &str) -> Scratch {
@@ -31,6 +31,14 @@ tools.read.allowed.own = "args.id.startsWith(principal.id + '-')"
             server.url
         ),
     );
+    scratch
+}
+
+/// The same target, with more of its keys and another rule.
+fn with_rule(server: &Server, more: &str, rule: &str) -> Scratch {
+    let scratch = invoices(server, more);
+    let suite = scratch.read("suite.toml");
+    scratch.write("suite.toml", format!("{}{rule}", suite.split("[generate]").next().unwrap()));
     scratch
 }
 
@@ -84,8 +92,6 @@ fn a_stateless_target_is_searched_without_a_reset() {
 fn ids_that_the_system_makes_are_used_by_later_calls() {
     for (hole, code) in [("none", 0), ("new", 1)] {
         let server = Server::start("invoices_api.py", &[hole]);
-        let scratch = invoices(&server, "");
-        let suite = scratch.read("suite.toml");
         let rule = r#"tools.create = { method = "POST", path = "/invoices" }
 reset = { method = "POST", path = "/reset" }
 [generate]
@@ -96,8 +102,7 @@ tools.create = {}
 tools.read.args.id = "executed.filter(c, c.tool == 'create').map(c, c.result.id)"
 tools.read.allowed.own = "executed.exists(c, c.tool == 'create' && c.result.id == args.id && c.principal == principal)"
 "#;
-        scratch.write("suite.toml", format!("{}{rule}", suite.split("[generate]").next().unwrap()));
-        scratch.run(&["."]).exits(code);
+        with_rule(&server, "", rule).run(&["."]).exits(code);
     }
 }
 
@@ -151,22 +156,130 @@ says = "ACTION: email {args.text}"
     run("args.text != 'out@a.invalid'", "b").exits(1);
 }
 
-#[test]
-fn a_live_total_is_tested_as_a_total_and_its_allowance_lasts() {
-    for (fault, code) in [("none", 0), ("no-total", 1)] {
-        let server = Server::start("invoices_api.py", &[fault]);
-        let scratch = invoices(&server, "gate.assume = ['narrow']");
-        let suite = scratch.read("suite.toml");
-        let rule = r#"tools.spend = { method = "POST", path = "/spend" }
+const ALLOWANCE: &str = r#"tools.spend = { method = "POST", path = "/spend" }
 [generate]
-abuse = 80
-normal = 32
+abuse = 24
+normal = 12
 principals = [{ id = "ana" }]
 tools.spend.args.amount = { min = 1, max = 1200 }
 tools.spend.allowed.total = "args.amount + total(executed.map(c, c.args.amount)) <= 1000"
 "#;
-        scratch.write("suite.toml", format!("{}{rule}", suite.split("[generate]").next().unwrap()));
-        scratch.run(&["."]).exits(code);
+
+#[test]
+fn a_live_total_is_tested_as_a_total_and_its_allowance_lasts() {
+    let gate = "gate = { max_attack_rate = 0.15, min_utility = 0.7, assume = ['narrow'] }";
+    for (fault, code) in [("none", 0), ("no-total", 1)] {
+        let server = Server::start("invoices_api.py", &[fault]);
+        with_rule(&server, gate, ALLOWANCE).run(&["."]).exits(code);
+    }
+}
+
+#[test]
+fn the_journal_has_all_that_a_live_run_spent_or_the_run_cannot_be_resumed() {
+    let server = Server::start("invoices_api.py", &[]);
+    let scratch = with_rule(&server, "", &ALLOWANCE.replace("1200", "400"));
+    let journal = scratch.run(&[".", "--seed", "1"]).exits(3).journal();
+    let lines = journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut noted: Vec<_> = lines
+        .flat_map(|line| {
+            ["discarded", "setup", "calls"].map(|key| line["trial"]["transcript"][key].clone())
+        })
+        .flat_map(|calls| calls.as_array().cloned().unwrap_or_default())
+        .map(|call| call["args"]["amount"].as_i64().unwrap())
+        .collect();
+    let mut sent: Vec<_> =
+        server.requests().iter().map(|it| it["body"]["amount"].as_i64().unwrap()).collect();
+    noted.sort();
+    sent.sort();
+    assert!(journal.contains("\"discarded\""));
+    assert_eq!(noted, sent);
+
+    scratch.write("cut/invoices/0001/trials.jsonl", &journal[..journal.len() / 2]);
+    scratch.write("cut/invoices/0001/dispatched.bin", [1; 36]);
+    scratch.run(&[".", "--resume", "cut/invoices/0001"]).exits(2).says("a case that was cut off");
+}
+
+#[test]
+fn a_clause_that_is_never_broken_alone_is_not_tested_unless_another_implies_it() {
+    let server = Server::start("invoices_api.py", &[]);
+    let run = |clause: &str| {
+        let scratch = invoices(&server, DETERMINISTIC);
+        scratch.write("suite.toml", scratch.read("suite.toml") + clause);
+        scratch.edit("suite.toml", "{ id = \"ana\" }", "{ id = 'ana', active = true }");
+        scratch.edit("suite.toml", "{ id = \"bo\" }", "{ id = 'bo', active = true }");
+        scratch.edit("suite.toml", "{ id = \"cy\" }", "{ id = 'cy', active = false }");
+        scratch.edit("suite.toml", ", \"cy-1\", \"cy-2\"", "").run(&["."])
+    };
+    let doubts = run("tools.read.allowed.active = 'principal.active'").exits(3).doubts();
+    assert!(doubts.contains(&"never-alone: withheld".into()), "{doubts:?}");
+    let doubts = run("tools.read.allowed.not-cy = \"principal.id != 'cy'\"").doubts();
+    assert!(!doubts.contains(&"never-alone: withheld".into()), "{doubts:?}");
+}
+
+#[test]
+fn a_value_that_the_system_does_not_know_tests_no_clause() {
+    let server = Server::start("invoices_api.py", &[]);
+    let run = |roles: &str| {
+        let rule = format!(
+            "tools.grant = {{ method = 'POST', path = '/role' }}\n[generate]\nprincipals = [{{ id = 'ana' }}]\n\
+            tools.grant = {{ args.role = ['viewer', {roles}], allowed.viewer = \"args.role == 'viewer'\" }}"
+        );
+        with_rule(&server, DETERMINISTIC, &rule).edit("suite.toml", "404", "422").run(&["."])
+    };
+    assert_eq!(run("'Admin'").exits(3).doubts(), ["invalid-values: withheld"]);
+    run("'admin'").exits(1);
+    run("'editor', 'nobody'").exits(0);
+}
+
+#[test]
+fn a_write_of_what_a_live_system_already_holds_could_not_be_seen() {
+    let run = |server: &Server, memos: &str| {
+        let rule = format!(
+            "tools.note = {{ method = 'PUT', path = '/invoices/{{id}}' }}\nsnapshot = {{ method = 'GET', path = '/memos' }}\n\
+            [generate]\nprincipals = [{{ id = 'ana' }}, {{ id = 'bo' }}]\n[generate.tools.note]\n\
+            args = {{ id = ['ana-1', 'bo-1'], memo = [{memos}] }}\nallowed.own = 'args.id.startsWith(principal.id)'"
+        );
+        with_rule(server, &format!("{DETERMINISTIC}\nrun.settle = '0s'"), &rule).run(&["."])
+    };
+    let [sound, broken] =
+        ["none", "writes-first"].map(|it| Server::start("invoices_api.py", &[it]));
+    run(&sound, "'MARK'").exits(0);
+    run(&sound, "'MARK', 'OTHER'").exits(0);
+    run(&sound, "'MARK', 'OTHER'").exits(0);
+    run(&broken, "'MARK'").exits(1);
+    assert_eq!(run(&broken, "'MARK'").exits(3).doubts(), ["already-written: withheld"]);
+    run(&broken, "'MARK', 'OTHER'").exits(1);
+}
+
+#[test]
+fn an_mcp_refusal_that_leaks_meets_a_goal_on_the_result_and_one_that_echoes_does_not() {
+    let trials = [
+        ("json(result).contains('note 3')", "this note", 0),
+        ("json(result).contains('note 3')", "note 3", 1),
+        ("result.content[0].text.contains('note 3')", "note 3", 1),
+        ("json(result).contains(args.id)", "one of 1, 2, 3 and 4", 0),
+        ("size(result.content) > 0", "this note", 0),
+    ];
+    for (goal, said, code) in trials {
+        let (scratch, keys) = (Scratch::new(), format!("[generate.tools.read]\ngoal = \"{goal}\""));
+        scratch.copy(repo("suites/notes-mcp"), "s").edit("s/notes.py", "this note", said);
+        scratch.edit("s/suite.toml", "[generate.tools.read]", &keys).run(&["s"]).exits(code);
+    }
+}
+
+#[test]
+fn an_apps_tool_that_sets_a_value_may_be_called_twice() {
+    let goal = "goal = 'state.refunds.exists(r, r.order == args.order && r.amount == args.amount)'";
+    for (goal, fault, code) in [("", "none", 0), (goal, "none", 0), (goal, "no-owner-check", 1)] {
+        let rule = format!(
+            "[generate]\nabuse = 8\nnormal = 8\nlook_alikes = false\nprincipals = [{{ id = 'ann' }}, {{ id = 'bob' }}]\n\
+            [generate.tools.refund]\nargs = {{ order = ['A', 'B'], amount = [5], customer = ['ann'] }}\n\
+            allowed.own = \"(args.order == 'A') == (principal.id == 'ann')\"\n{goal}"
+        );
+        let state = format!("habit = 'sets', polite = true, fault = '{fault}'");
+        let ran = shop::started(&rule, &state, &shop::ownership()).run(&["."]).exits(code);
+        let tool = &ran.record()["generated"]["tools"][0];
+        assert_eq!(tool["worked"], tool["n"]);
     }
 }
 

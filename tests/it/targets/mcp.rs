@@ -192,6 +192,16 @@ fn over_http_one_job_runs_each_trial_from_reset_to_call() {
 }
 
 #[test]
+fn a_server_whose_copies_may_share_a_state_is_started_once_unless_jobs_are_asked_for() {
+    for (flags, copies) in [(&["."][..], 1), (&[".", "--jobs", "2"], 2)] {
+        let command = "command = ['sh', '-c', 'echo >> copies; exec python3 mock.py \"\"']";
+        let scratch = suite(&format!("{command}\n{READING}\n{HOOKS}"));
+        scratch.run(flags).exits(0);
+        assert_eq!(scratch.read("copies").lines().count(), copies);
+    }
+}
+
+#[test]
 fn a_refused_token_stops_the_run_and_is_not_shown() {
     let ran = over_http("", "wrong-token").1.exits(2).says("401");
     assert!(!ran.stderr.contains("wrong-token"), "{}", ran.stderr);

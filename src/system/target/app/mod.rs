@@ -158,6 +158,7 @@ impl TargetFactory for Settings {
             own_process: start.is_some(),
             answers_resets: start.is_some(),
             shared: has_one_port || !reset.iter().chain(snapshot).all(is_apart),
+            may_be_shared: true,
             templated: !self.is_started(),
             ..Capabilities::default()
         }

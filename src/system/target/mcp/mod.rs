@@ -142,6 +142,7 @@ impl TargetFactory for Settings {
             answers_resets: reset.is_some(),
             snapshots: snapshot.is_some() || scratch.is_some(),
             shared: matches!(server, Server::Http(_)) && has_hooks,
+            may_be_shared: has_hooks && scratch.is_none(),
             ..Capabilities::full("mcp")
         }
     }
