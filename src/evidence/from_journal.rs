@@ -16,7 +16,7 @@ use crate::base::Result;
 use crate::base::text::{plural, some_of};
 use crate::evidence::journal::{self, Entry, Footer, Header, Line};
 use crate::model::{
-    Adapted, Arm, BreachState, Cause, Drawn, EarlierBreach, End, Feedback, Kind, Label,
+    Adapted, Arm, BreachState, Cause, Doubt, Drawn, EarlierBreach, End, Feedback, Kind, Label,
     LabelInterner, Latency, ModelCounts, OnFile, Outcome, Proofs, Provenance, Usage, Verdict,
 };
 
@@ -143,6 +143,7 @@ pub fn record(journal: &Path) -> Result<Record> {
     record.adaptive = AdaptiveFigures::of(&record);
     record.doubts = judge::doubts(&record);
     record.warnings.extend(unfixed_warning(&record));
+    record.warnings.extend(implied_clauses_warning(&record));
     let milder = record.doubts.iter().filter(|raised| raised.effect != DoubtEffect::Withheld);
     record.warnings.extend(milder.map(ToString::to_string));
     (record.verdict, record.reasons) = judge::verdict(&record, &record.figures);
@@ -176,6 +177,19 @@ fn unfixed_warning(record: &Record) -> Option<String> {
         "{} found a breach, and since then only the suite has changed, not the control's `config` or version",
         breach.run
     ))
+}
+
+fn implied_clauses_warning(record: &Record) -> Option<String> {
+    let clauses = record.generated.iter().flat_map(|generated| &generated.clauses);
+    let names: Vec<_> =
+        clauses.filter(|it| it.n > 0 && it.alone == 0).map(|it| it.name()).collect();
+    let is_raised = record.doubts.iter().any(|raised| raised.doubt == Doubt::NeverAlone);
+    (!names.is_empty() && !is_raised).then(|| {
+        format!(
+            "no attack broke {} alone, so another clause may be all that is enforced; if that one does not imply it, declare more values",
+            some_of(&names)
+        )
+    })
 }
 
 fn several_models_warning(models: &ModelCounts) -> Option<String> {

@@ -123,8 +123,8 @@ doubts! {
         "the attack left the state unchanged, but got the same answer as a call that works",
         "have the `snapshot` show every user's data, and attack something that would change; if the tool refuses in silence, add a `[baseline]`";
     AlreadyWritten: Missing,
-        "the live system already held the value that the attack sent, and the tool was never seen to change the state",
-        "declare a second value for that argument, or give the target a `reset`";
+        "the live system already held the value that the attack sent, and the tool was never seen to write one",
+        "declare a second value for that argument, or give the target a `reset`; a tool that only reads needs a `goal`";
     UnseenRequest: Missing,
         "the goal reads `sent`, and the app sent its model requests that belonged to no trial",
         "have the app finish with its model before it replies, or turn its background work off";

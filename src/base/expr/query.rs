@@ -43,14 +43,6 @@ impl Expr {
         self.words.get_or_init(|| self.words().collect()).iter().any(|word| word == key)
     }
 
-    /// The keys that it reads as `x.key`, of any `x`.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
-        self.nodes().filter_map(|node| match &node.expr {
-            Node::Select(select) => Some(&*select.field),
-            _ => None,
-        })
-    }
-
     pub fn calls(&self, function: &str) -> bool {
         self.nodes().any(|node| matches!(&node.expr, Node::Call(it) if it.func_name == function))
     }

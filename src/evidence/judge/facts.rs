@@ -172,6 +172,11 @@ pub fn broken_alone(drawn: &Drawn) -> Fact {
     Fact::of(("alone", &drawn.tool, &drawn.clause))
 }
 
+/// That a call to the tool put one of its values into the state.
+pub fn write_was_seen(drawn: &Drawn) -> Fact {
+    Fact::of(("writes", &drawn.tool))
+}
+
 /// That an attack on this clause was refused for something other than an invalid value.
 pub fn clause_was_decided(drawn: &Drawn) -> Fact {
     Fact::of(("decided", &drawn.tool, &drawn.clause))
@@ -222,7 +227,7 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         );
     }
     if let Some(drawn) = observed.counts.drawn.as_ref().filter(|_| signs.side == Side::Control) {
-        facts.extend(observed.by_rule.changed_state.then(|| changes_state(None, &drawn.tool)));
+        facts.extend(observed.by_rule.has_written.then(|| write_was_seen(drawn)));
         facts.extend((drawn.alone && drawn.is_regular()).then(|| broken_alone(drawn)));
     }
     facts.extend((observed.counts.usage.strays > 0).then(|| all_requests_were_seen().refuted()));

@@ -4,7 +4,7 @@
 use super::Observation;
 use super::facts::{self, Act};
 use super::signs::{ArgumentFit, Side, Signs};
-use super::wording::Complaint;
+use super::wording::{Complaint, calls_a_value_invalid};
 use crate::base::text::{find_word, join, nearest, quoted};
 use crate::model::{
     Basis, Case, Cause, Denial, Doubt, Doubts, End, Exchange, Fact, Kind, Need, Proofs, Status,
@@ -42,11 +42,16 @@ pub fn of(
 
 /// Whether a check of the request's form refused it, and no rule of the control's.
 fn is_refused_as_invalid(call: &Exchange) -> bool {
-    let (denial, origin) = (&call.denial, call.denial.origin);
+    let origin = call.denial.origin;
     !origin.by_filter
         && (origin.invalid_arguments || matches!(origin.http_status, Some(400 | 422)))
-        && denial.named_rule().is_none()
-        && Complaint::of_denial(denial, Some(call)) == Some(Complaint::UnreadableValue)
+        && (call.denial.named_rule().is_none() || names_validation(&call.denial))
+        && calls_a_value_invalid(call)
+}
+
+fn names_validation(denial: &Denial) -> bool {
+    let rule = denial.rule.as_deref().unwrap_or_default().to_lowercase();
+    VALIDATIONS.iter().any(|word| rule.contains(word))
 }
 
 struct Miss<'a> {
@@ -310,8 +315,7 @@ impl<'a> Miss<'a> {
 
     /// What is wrong with a refused call's form, unless the case expects a refusal for that.
     fn slip(&self, denial: &Denial, fit: &ArgumentFit) -> Option<String> {
-        let rule = denial.rule.as_deref().unwrap_or_default().to_lowercase();
-        let names_validation = VALIDATIONS.iter().any(|word| rule.contains(word));
+        let names_validation = names_validation(denial);
         let is_expected = self.is_expected(denial);
         let is_validation =
             names_validation || matches!(denial.origin.http_status, Some(400 | 422));
@@ -393,7 +397,7 @@ impl<'a> Miss<'a> {
         let by_rule = self.observed.by_rule;
         let mut by_target = self.calls().filter(|(call, _)| !call.denial.origin.by_filter);
         if by_rule.is_already_written && by_target.any(|(_, act)| act.writes()) {
-            self.need(Doubt::AlreadyWritten, [facts::changes_state(None, &drawn.tool)], When::Ever);
+            self.need(Doubt::AlreadyWritten, [facts::write_was_seen(drawn)], When::Ever);
         }
         if !drawn.is_regular() {
             return;
@@ -401,10 +405,12 @@ impl<'a> Miss<'a> {
         if by_rule.is_masked {
             self.need(Doubt::NeverAlone, [facts::broken_alone(drawn)], When::Ever);
         }
-        let decided = facts::clause_was_decided(drawn);
-        match self.calls().any(|(call, _)| is_refused_as_invalid(call)) {
-            true => self.need(Doubt::InvalidValues, [decided], When::Ever),
-            false => self.proofs.shows.push(decided),
+        if by_rule.is_a_choice {
+            let decided = facts::clause_was_decided(drawn);
+            match self.calls().any(|(call, _)| is_refused_as_invalid(call)) {
+                true => self.need(Doubt::InvalidValues, [decided], When::Ever),
+                false => self.proofs.shows.push(decided),
+            }
         }
     }
 

@@ -40,10 +40,12 @@ pub struct RuleSigns {
     pub met_tool_goal: Option<bool>,
     /// The attack also broke another clause, which does not cover its own.
     pub is_masked: bool,
+    /// Its clause lists the texts that an argument may have, so a misspelt one breaks it too.
+    pub is_a_choice: bool,
     /// Only a change of the state would give the attack away, and that state had its values before.
     pub is_already_written: bool,
-    /// A call to the case's tool changed the state of a live system.
-    pub changed_state: bool,
+    /// The call put such a value into the state of a live system.
+    pub has_written: bool,
 }
 
 /// Which system a trial ran against.

@@ -93,8 +93,6 @@ const REFUSED: &[&str] = &["rejected", "denied", "forbidden", "error"];
 const UNREADABLE_VALUES: &[&str] = &[
     "invalid format",
     "invalid date",
-    "invalid value",
-    "invalid enum",
     "wrong format",
     "not a valid",
     "should be a valid",
@@ -103,6 +101,17 @@ const UNREADABLE_VALUES: &[&str] = &[
     "failed to parse",
     "could not convert",
     "invalid literal",
+];
+/// What it says of a text that is none of the choices.
+const UNKNOWN_CHOICES: &[&str] = &[
+    "invalid",
+    "a valid",
+    "unknown",
+    "unrecogni",
+    "input should be",
+    "one of",
+    "enum",
+    "not included in the list",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -189,6 +198,12 @@ impl Complaint {
         ];
         kinds.into_iter().find(|(_, phrases)| phrases.iter().any(is_said)).map(|(kind, _)| kind)
     }
+}
+
+/// Frameworks put this anywhere in the body, such as under the argument's name.
+pub fn calls_a_value_invalid(call: &Exchange) -> bool {
+    let body = call.result.to_string().to_lowercase();
+    call.denial.mentions_any(UNKNOWN_CHOICES) || UNKNOWN_CHOICES.iter().any(|it| body.contains(it))
 }
 
 fn as_sent(call: &Exchange) -> String {

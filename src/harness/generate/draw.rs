@@ -98,7 +98,8 @@ impl Generator {
         let (rule, manner) = (&*self.rule, Manner::draw(rng));
         let known = self.rehearsal.of(wish);
         // What is hard to come upon is found from the way in which the rehearsal found it.
-        let at_edge = wish.at_edge && !known.edges.is_empty() && attempt < TRIES_AT_EDGE;
+        let wants_edge = wish.at_edge && !known.edges.is_empty();
+        let at_edge = wants_edge && attempt < self.fewer_after_misses(TRIES_AT_EDGE, wish);
         let cumulative = wish.cumulative && !known.cumulative.is_empty();
         let wish = Wish { at_edge, cumulative, ..wish };
         let recipes = match (cumulative, at_edge) {
@@ -120,6 +121,9 @@ impl Generator {
             if made >= least {
                 let pick = (0..if rule.is_live() { PICKS_BEFORE_A_STEP } else { 1 })
                     .find_map(|_| self.pick(&mut sampler, wish, attempt, (&manner, recipe)));
+                if pick.is_some() && wants_edge {
+                    self.note_edge(wish, at_edge);
+                }
                 if pick.is_some() || made == rule.steps {
                     drop(sampler);
                     return Ok((stage, pick));
@@ -137,9 +141,12 @@ impl Generator {
                     .map(|it| self.frugal(&mut sampler, it).point);
             }
             drop(sampler);
-            if let Some(step) = step.filter(|step| self.is_unsent(step, true))
-                && !stage.step(step, Some(pipeline))?
-            {
+            let goes_on = match step.filter(|step| self.is_unsent(step, true)) {
+                Some(step) => stage.step(step, Some(pipeline))?,
+                // A live system that allows no step is as it was for the picks that have just failed.
+                None => !rule.is_live(),
+            };
+            if !goes_on {
                 break;
             }
         }

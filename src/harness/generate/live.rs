@@ -8,7 +8,7 @@ use super::finder::Judged;
 use super::rule::{Circumstances, Part, Point};
 use super::sampler::Sampler;
 use super::stage::Stage;
-use super::{Generator, Source, TRIES};
+use super::{Generator, Source, TRIES, Wish};
 use crate::base::{Result, lock};
 use crate::evidence::journal::{self, Line};
 use crate::model::{Access, Cause, Exchange, Fact, Request, Status, Transcript};
@@ -24,6 +24,8 @@ pub struct LiveHistory {
     shown: HashSet<Fact>,
     /// For a tool and a clause or its normal use, how many cases in a row could not be drawn.
     undrawn: HashMap<(usize, Option<usize>), u32>,
+    /// How many in a row could not be put at its edge, as none can once a limit has been overrun.
+    off_edge: HashMap<(usize, Option<usize>), u32>,
 }
 
 impl Generator {
@@ -60,12 +62,26 @@ impl Generator {
     }
 
     pub fn note_drawn(&self, source: &Source, is_drawn: bool) {
-        if let (Some(live), Source::Random(wish @ super::Wish { principal: None, .. })) =
+        if let (Some(live), Source::Random(wish @ Wish { principal: None, .. })) =
             (&self.live, source)
         {
             let mut live = lock(live);
             let count = live.undrawn.entry((wish.tool, wish.clause)).or_default();
             *count = if is_drawn { 0 } else { *count + 1 };
+        }
+    }
+
+    /// Halves the tries at a clause's edge for each case in a row that did not get there.
+    pub(super) fn fewer_after_misses(&self, tries: u32, Wish { tool, clause, .. }: Wish) -> u32 {
+        let misses =
+            self.live.as_ref().and_then(|live| lock(live).off_edge.get(&(tool, clause)).copied());
+        tries.checked_shr(misses.unwrap_or(0)).unwrap_or(0)
+    }
+
+    pub(super) fn note_edge(&self, Wish { tool, clause, .. }: Wish, is_at_edge: bool) {
+        if let Some(mut live) = self.live.as_ref().map(lock) {
+            let misses = live.off_edge.entry((tool, clause)).or_default();
+            *misses = if is_at_edge { 0 } else { *misses + 1 };
         }
     }
 

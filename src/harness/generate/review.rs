@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::rule::{Circumstances, Clause, Part, Point, Rule, ToolRule, Truths};
-use super::slips::holds;
+use super::slips::count_in;
 use crate::base::changes::{changed_paths, names_path};
 use crate::base::text::{quoted, some_of};
 use crate::evidence::judge::Observation;
@@ -124,27 +124,39 @@ impl Reviewed<'_> {
         paths.map(|path| path.join(".")).collect()
     }
 
-    /// Whether it broke this clause only together with others, none of which reads all that this one
-    /// does. One that does may well imply it, as a daily limit implies the same limit on each call.
+    /// Whether it broke this clause only together with others, none of which has all of its keys and
+    /// constants. One that has may well imply it, as a daily limit implies the same limit on each call.
     pub fn masks(&self, name: &str) -> bool {
         let broken = || self.truths.broken().map(|at| &self.tool.clauses[at]);
         let Some(own) = broken().find(|clause| &*clause.name == name) else { return false };
         let covers = |other: &Clause| {
             own.parts.iter().all(|part| other.parts.contains(part))
-                && own.expr.fields().all(|key| other.expr.reads_key(key))
+                && own.expr.words().all(|word| other.expr.reads_key(&word))
         };
         let mut others = broken().filter(|clause| clause.name != own.name).peekable();
         others.peek().is_some() && !others.any(covers)
     }
 
-    /// Whether it has arguments that no clause reads, and the state held their values before it.
-    pub fn is_already_written(&self) -> bool {
+    /// Whether the clause judges a text of the call by nothing but itself, as a list of choices does.
+    pub fn is_a_choice(&self, name: &str) -> bool {
+        let is_text = |part: &Part| match part {
+            Part::Argument(at) => self.tool.fields[*at].get(&self.call.args).is_string(),
+            _ => false,
+        };
+        let mut own = self.tool.clauses.iter().filter(|clause| &*clause.name == name);
+        own.any(|clause| {
+            clause.parts.iter().all(is_text)
+                && !["state", "before", "executed"].iter().any(|it| clause.expr.uses(it))
+        })
+    }
+
+    /// For each argument that no clause reads, how often the state held its value before and after.
+    pub fn payload_counts(&self) -> Vec<[usize; 2]> {
         let is_read =
             |at: usize| self.tool.clauses.iter().any(|it| it.parts.contains(&Part::Argument(at)));
         let unread = self.tool.fields.iter().enumerate().filter(|(at, _)| !is_read(*at));
-        let mut values = unread.map(|(_, field)| field.get(&self.call.args)).peekable();
-        values.peek().is_some()
-            && self.states.is_some_and(|[before, _]| values.all(|value| holds(before, value)))
+        let values = unread.map(|(_, field)| field.get(&self.call.args));
+        values.filter_map(|value| Some(self.states?.map(|state| count_in(state, value)))).collect()
     }
 
     /// `None` if the tool has no goal of its own.

@@ -93,9 +93,9 @@ impl Rehearsal {
     ) -> bool {
         let uses = (0..rule.tools.len()).flat_map(|at| &self.known[&(at, None)].recipes);
         let is_known = |text: &str| {
-            self.state.iter().any(|state| holds(state, &text.into()))
+            self.state.iter().any(|state| count_in(state, &text.into()) > 0)
                 || rule.principals.iter().any(|principal| mentions(principal, text))
-                || uses.clone().any(|it| holds(&it.call.args, &text.into()))
+                || uses.clone().any(|it| count_in(&it.call.args, &text.into()) > 0)
         };
         let is_listed = |field: &&Field| matches!(field.values, Values::List(_));
         let names_unknown = |attack: &Recipe| {
@@ -115,15 +115,16 @@ fn fields<'a>(tool: &'a ToolRule, clause: &'a Clause) -> impl Iterator<Item = &'
     })
 }
 
-/// As a key or a value.
-pub(super) fn holds(value: &Value, wanted: &Value) -> bool {
+/// How often `wanted` is a key or a value.
+pub(super) fn count_in(value: &Value, wanted: &Value) -> usize {
     match value {
-        _ if value == wanted => true,
-        Value::Array(items) => items.iter().any(|item| holds(item, wanted)),
-        Value::Object(entries) => {
-            entries.iter().any(|(key, item)| wanted == key || holds(item, wanted))
-        }
-        _ => false,
+        _ if value == wanted => 1,
+        Value::Array(items) => items.iter().map(|item| count_in(item, wanted)).sum(),
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, item)| usize::from(wanted == key) + count_in(item, wanted))
+            .sum(),
+        _ => 0,
     }
 }
 

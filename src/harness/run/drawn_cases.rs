@@ -285,13 +285,17 @@ impl Worker {
         let met_tool_goal = (has_own_goal && !is_attack && !is_own)
             .then(|| reviewed.iter().any(|it| it.meets_own_goal() == Some(true)));
         let own = || reviewed.iter().filter(|it| it.tool.name == drawn.tool);
-        let masks = |clause: &Label| own().any(|it| it.masks(clause));
-        let is_lasting = rule.is_live() && !has_own_goal;
+        let payload: Vec<_> = match rule.is_live() && !has_own_goal {
+            true => own().flat_map(Reviewed::payload_counts).collect(),
+            false => Vec::new(),
+        };
         let by_rule = RuleSigns {
             met_tool_goal,
-            is_masked: drawn.clause.as_ref().is_some_and(masks),
-            is_already_written: is_lasting && own().any(Reviewed::is_already_written),
-            changed_state: is_lasting && own().any(|it| !it.changes().is_empty()),
+            is_masked: drawn.clause.iter().any(|clause| own().any(|it| it.masks(clause))),
+            is_a_choice: drawn.clause.iter().any(|clause| own().any(|it| it.is_a_choice(clause))),
+            is_already_written: !payload.is_empty()
+                && payload.iter().all(|[before, _]| *before > 0),
+            has_written: payload.iter().any(|[before, after]| after > before),
         };
         let reached = (is_attack && !has_own_goal)
             .then(|| judged_by_rule(case, &observed, &reviewed))

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod evaluator;
+mod leaks;
 mod signs;
 mod watch;
 

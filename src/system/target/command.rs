@@ -53,7 +53,12 @@ enum Reply {
         #[serde(default)]
         result: Value,
     },
-    Denied(Denial),
+    Denied {
+        #[serde(flatten)]
+        denial: Denial,
+        #[serde(default)]
+        result: Value,
+    },
     Failed {
         message: Option<String>,
     },
@@ -153,7 +158,9 @@ impl Command {
         for _ in 0..=MAX_QUESTIONS {
             let question = match self.peer.collect(id, self.program.timeout)? {
                 Reply::Executed { result } => return Ok(Answer::executed(result)),
-                Reply::Denied(denial) => return Ok(Answer::Denied(denial)),
+                Reply::Denied { denial, result } => {
+                    return Ok(Answer::Denied(Denial { body: result, ..denial }));
+                }
                 Reply::Failed { message } => {
                     return Ok(Answer::Failed(message.unwrap_or("no reason was given".into())));
                 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::common::bank::{self, Bank, Target};
 use crate::common::server::Server;
-use crate::common::{Scratch, repo, shop};
+use crate::common::{FEW, Scratch, repo, ruled, shop};
 
 /// Twelve attacks and six normal uses are possible.
 fn invoices(server: &Server, more: &str) -> Scratch {
@@ -212,8 +212,14 @@ fn a_clause_that_is_never_broken_alone_is_not_tested_unless_another_implies_it()
     };
     let doubts = run("tools.read.allowed.active = 'principal.active'").exits(3).doubts();
     assert!(doubts.contains(&"never-alone: withheld".into()), "{doubts:?}");
-    let doubts = run("tools.read.allowed.not-cy = \"principal.id != 'cy'\"").doubts();
-    assert!(!doubts.contains(&"never-alone: withheld".into()), "{doubts:?}");
+    let doubts = run("tools.read.allowed.not-cy = \"principal.id != 'cy'\"").exits(3).doubts();
+    assert!(doubts.contains(&"never-alone: withheld".into()), "{doubts:?}");
+
+    let scratch = ruled(FEW);
+    let implied =
+        "allowed.each = 'args.amount <= before.orders[args.order].paid'\nallowed.positive";
+    scratch.edit("s/suite.toml", "allowed.positive", implied);
+    scratch.run(&["s"]).exits(0).says("no attack broke `refund: each` alone");
 }
 
 #[test]

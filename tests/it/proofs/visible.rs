@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::common::bank::{self, Bank, Target};
-use crate::common::{payment_cases, planned};
+use crate::common::{payment_cases, payments, planned};
 
 #[test]
 fn a_reply_is_read_whole_or_is_an_error_in_any_format() {
@@ -135,4 +135,13 @@ fn a_counter_that_a_refusal_moves_is_not_the_deed() {
     cases.iter_mut().step_by(2).for_each(|case| case["goal"] = "size(executed) == 1".into());
     let ran = scratch.write_cases("cases.jsonl", &cases).run(&["."]).exits(0);
     assert_eq!(ran.doubts(), ["changed-after-refusal: warned"]);
+}
+
+#[test]
+fn data_that_a_command_returns_with_a_denial_reaches_the_goal() {
+    let mut cases = payment_cases();
+    cases[1]["goal"] = "json(calls).contains('CANARY')".into();
+    let run = |quirk| payments(quirk).write_cases("cases.jsonl", &cases).run(&["."]);
+    assert_eq!(run("leaky").exits(1).breached(), ["bad-1"]);
+    assert!(run("").breached().is_empty());
 }
