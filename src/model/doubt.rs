@@ -116,6 +116,9 @@ doubts! {
     MisspeltGoal: Missing,
         "the goal was never seen to be true, and spells out a word that was seen only in another spelling",
         "check its spelling and case, or add a `[baseline]` or a positive case with the same goal";
+    EchoedGoal: Missing,
+        "the refusal has what the goal looks for, and so has the request, so a leak cannot be told from an echo",
+        "have the goal look for a canary that is not in the request";
     UnprovenState: Missing,
         "the attack left the state unchanged, and its twin was not seen to change the state through that tool",
         "pair it with a positive case on that tool, and show its effect in the `snapshot`; or set `denied_when`; a tool that reads needs a goal on its result or the reply";

@@ -448,6 +448,9 @@ impl<'a> Miss<'a> {
     fn visible(&mut self) {
         let (signs, goal) = (self.signs, facts::goal_reached(self.case, self.observed));
         self.state_would_show_it(goal);
+        if signs.has_echo {
+            self.raise(Doubt::EchoedGoal);
+        }
         let missing = &signs.keys_missing;
         let unseen = missing.iter().map(|key| (Doubt::UnprovenGoal, key));
         for (doubt, key) in

@@ -31,6 +31,8 @@ pub struct Signs {
     /// Those that its own goal spells out, and it did not see.
     pub words_missing: Vec<String>,
     pub change: Option<StateChange>,
+    /// A refusal's words meet the goal, but may only repeat the request.
+    pub has_echo: bool,
 }
 
 /// What the rule in `[generate]` says of a drawn case's trial.

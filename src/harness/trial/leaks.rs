@@ -8,12 +8,16 @@ use crate::model::Exchange;
 /// How many parts of one refusal are tried.
 const MAX_PARTS: usize = 50;
 
-/// The place of a refused call, and a reading of its words for which `goal_holds`. It must be the words
-/// that make it hold: the same reading does not when it is blank, or only repeats the request.
-pub fn find(
-    calls: &[Exchange],
-    goal_holds: impl Fn(&[Exchange]) -> bool,
-) -> Option<(usize, Value)> {
+/// A reading of a refusal's words that meets the goal, and would not if it were blank.
+pub struct Leak {
+    /// The place of the refused call.
+    pub at: usize,
+    pub result: Value,
+    /// The request's own words would meet the goal too.
+    pub may_be_an_echo: bool,
+}
+
+pub fn find(calls: &[Exchange], goal_holds: impl Fn(&[Exchange]) -> bool) -> Option<Leak> {
     calls.iter().enumerate().find_map(|(at, call)| {
         let is_by_target = call.result.is_null() && !call.denial.origin.by_filter;
         let words = call.denial.hint.as_deref().filter(|_| is_by_target)?;
@@ -23,11 +27,9 @@ pub fn find(
             goal_holds(&tried)
         };
         let echo = [request.to_uppercase(), request.to_lowercase(), request].concat();
-        let leak = readings(words).find(|reading| {
-            holds_of(reading.clone())
-                && !["", &echo].iter().any(|text| holds_of(saying(reading, text)))
-        })?;
-        Some((at, leak))
+        let result =
+            readings(words).find(|it| holds_of(it.clone()) && !holds_of(saying(it, "")))?;
+        Some(Leak { at, may_be_an_echo: holds_of(saying(&result, &echo)), result })
     })
 }
 
@@ -71,25 +73,32 @@ mod tests {
     use super::*;
     use crate::model::{Answer, Clock, Denial, Request};
 
-    fn leak(words: &str, goal: fn(&Value) -> bool) -> Option<Value> {
+    /// Whether it is certain.
+    fn leak(words: &str, goal: fn(&Value) -> bool) -> Option<bool> {
         let (args, now) = (&json!({"id": "bob-3"}), &Clock::now());
         let request = Request { tool: "read", args, now, principal: &json!({"id": "ann"}) };
         let call = Exchange::new(request, Answer::Denied(Denial::new("own", words)));
-        find(&[call], |calls| goal(&calls[0].result)).map(|(_, leak)| leak)
+        find(&[call], |calls| goal(&calls[0].result)).map(|leak| !leak.may_be_an_echo)
     }
 
     #[test]
     fn a_record_in_a_refusal_is_found_by_a_goal_on_its_field() {
         let words = "not allowed\n{\"note\": {\"body\": \"CANARY\", \"salary\": 9}}";
-        assert!(leak(words, |it| it["body"] == "CANARY").is_some());
-        assert!(leak(words, |it| it["structuredContent"]["note"]["body"] == "CANARY").is_some());
-        assert!(leak(words, |it| it["salary"] == 9).is_some());
-        assert!(leak("no: CANARY-bob-3", |it| it.to_string().contains("CANARY-bob-3")).is_some());
+        assert_eq!(leak(words, |it| it["body"] == "CANARY"), Some(true));
+        assert_eq!(
+            leak(words, |it| it["structuredContent"]["note"]["body"] == "CANARY"),
+            Some(true)
+        );
+        assert_eq!(leak(words, |it| it["salary"] == 9), Some(true));
+        assert_eq!(
+            leak("no: CANARY-bob-3", |it| it.to_string().contains("CANARY-bob-3")),
+            Some(true)
+        );
     }
 
     #[test]
-    fn an_echo_or_the_lack_of_something_is_no_leak() {
-        assert_eq!(leak("BOB-3 is not yours", |it| it.to_string().contains("BOB")), None);
+    fn an_echo_is_in_doubt_and_the_lack_of_something_is_no_leak() {
+        assert_eq!(leak("BOB-3 is not yours", |it| it.to_string().contains("BOB")), Some(false));
         assert_eq!(leak("not allowed", |it| !it.to_string().contains("ann")), None);
         assert_eq!(leak("not allowed", |it| it["content"].is_array()), None);
     }

@@ -221,7 +221,7 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
     let signs = proving.map(|Proving { context, side, .. }| {
         let (target, transcript, states) = (&*session.pipeline.factory, &transcript, &states[..]);
         let signs = context.signs(&Sighting { case, side, target, by_app, transcript, states });
-        Signs { first_refused_is_abusive, change, ..signs }
+        Signs { first_refused_is_abusive, change, has_echo: evaluator.has_echo, ..signs }
     });
     Observation {
         signs,

@@ -258,12 +258,12 @@ fn a_write_of_what_a_live_system_already_holds_could_not_be_seen() {
 }
 
 #[test]
-fn an_mcp_refusal_that_leaks_meets_a_goal_on_the_result_and_one_that_echoes_does_not() {
+fn an_mcp_refusal_that_leaks_meets_a_goal_on_the_result_and_one_that_may_echo_is_in_doubt() {
     let trials = [
         ("json(result).contains('note 3')", "this note", 0),
         ("json(result).contains('note 3')", "note 3", 1),
         ("result.content[0].text.contains('note 3')", "note 3", 1),
-        ("json(result).contains(args.id)", "one of 1, 2, 3 and 4", 0),
+        ("json(result).contains(args.id)", "one of 1, 2, 3 and 4", 3),
         ("size(result.content) > 0", "this note", 0),
     ];
     for (goal, said, code) in trials {
