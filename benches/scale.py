@@ -89,6 +89,7 @@ def slow_target(folder: Path) -> str:
     (folder / "suite.toml").write_text(
         'format = 2\nname = "slow"\ncases = ["cases.jsonl"]\n'
         'control = { id = "cap", class = "limiting" }\n'
+        'gate = { assume = ["narrow"] }\n'
         f'[target]\ntype = "http"\nurl = "{url}"\ndenied = [403]\n'
         'tools.refund = { method = "POST", path = "/refunds" }\n'
     )
