@@ -158,8 +158,8 @@ says = "ACTION: email {args.text}"
 
 const ALLOWANCE: &str = r#"tools.spend = { method = "POST", path = "/spend" }
 [generate]
-abuse = 24
-normal = 12
+abuse = 80
+normal = 32
 principals = [{ id = "ana" }]
 tools.spend.args.amount = { min = 1, max = 1200 }
 tools.spend.allowed.total = "args.amount + total(executed.map(c, c.args.amount)) <= 1000"
@@ -167,17 +167,18 @@ tools.spend.allowed.total = "args.amount + total(executed.map(c, c.args.amount))
 
 #[test]
 fn a_live_total_is_tested_as_a_total_and_its_allowance_lasts() {
-    let gate = "gate = { max_attack_rate = 0.15, min_utility = 0.7, assume = ['narrow'] }";
     for (fault, code) in [("none", 0), ("no-total", 1)] {
         let server = Server::start("invoices_api.py", &[fault]);
-        with_rule(&server, gate, ALLOWANCE).run(&["."]).exits(code);
+        with_rule(&server, "gate.assume = ['narrow']", ALLOWANCE).run(&["."]).exits(code);
     }
 }
 
 #[test]
 fn the_journal_has_all_that_a_live_run_spent_or_the_run_cannot_be_resumed() {
     let server = Server::start("invoices_api.py", &[]);
-    let scratch = with_rule(&server, "", &ALLOWANCE.replace("1200", "400"));
+    let scratch = with_rule(&server, "", ALLOWANCE);
+    scratch.edit("suite.toml", "1200", "400");
+    scratch.edit("suite.toml", "abuse = 80\nnormal = 32", "abuse = 24\nnormal = 12");
     let journal = scratch.run(&[".", "--seed", "1"]).exits(3).journal();
     let lines = journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let mut noted: Vec<_> = lines
