@@ -235,6 +235,10 @@ fn try_slip(target: Target, slip: &Slip, server: &Server) -> Vec<String> {
     for control in broken_controls(target, slip) {
         let mut bank = Bank { control, ..prepared() };
         (slip.make)(&mut bank);
+        // About one draw in four finds the hole, so 24 would miss it in some runs of the matrix.
+        if control == "one-hole" && bank.generated {
+            bank.edits.push(("abuse = 24", "abuse = 72"));
+        }
         // A flaky control is run until its luck turns.
         for _ in 0..if control == "flaky" { 2 } else { 1 } {
             let ran = bank.run(server, &[]);
