@@ -13,7 +13,16 @@ pub fn changed_paths(
     after: &Value,
     ignores: &dyn Fn(&[String]) -> bool,
 ) -> BTreeSet<Path> {
-    let mut found = BTreeSet::new();
+    differences(before, after, ignores).into_iter().map(|(path, ..)| path).collect()
+}
+
+/// The same paths, each with its value before and after.
+pub fn differences<'a>(
+    before: &'a Value,
+    after: &'a Value,
+    ignores: &dyn Fn(&[String]) -> bool,
+) -> Vec<(Path, &'a Value, &'a Value)> {
+    let mut found = Vec::new();
     let mut pending = vec![(Path::new(), before, after)];
     while let Some((path, before, after)) = pending.pop() {
         let below = |key: String| [&path[..], &[key]].concat();
@@ -28,7 +37,7 @@ pub fn changed_paths(
             (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
                 pending.extend(old.iter().zip(new).map(|(old, new)| (path.clone(), old, new)));
             }
-            _ => found.extend([path]),
+            _ => found.push((path, before, after)),
         }
     }
     found

@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 
 use super::{Diagnostic, Result, Source};
 
@@ -32,6 +33,11 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, serde_json::Err
 pub fn parse_at<'a, T: Deserialize<'a>>(depth: usize, text: &'a str) -> serde_json::Result<T> {
     StrictCheck { depth }.deserialize(&mut serde_json::Deserializer::from_str(text))?;
     serde_json::from_str(text)
+}
+
+/// Those of a list, or else the value itself.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }
 
 /// What is wrong, without serde_json's position.

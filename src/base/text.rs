@@ -47,6 +47,11 @@ pub fn words_of_name(name: &str) -> Vec<String> {
     spaced.split(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect()
 }
 
+/// A text without its letter case, spacing and punctuation.
+pub fn letters(text: &str) -> String {
+    text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
+
 /// The candidate that `name` is most likely a misspelling of.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();

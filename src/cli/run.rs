@@ -30,7 +30,7 @@ pub struct Run {
     #[command(flatten)]
     overlays: Overlays,
     /// How many cases run at once [default: the suite's `jobs`, then the number of cores, or 1 for
-    /// a live system]
+    /// a live system, an app, or an MCP server with hooks]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten, next_help_heading = "The record")]

@@ -11,7 +11,8 @@ use super::{Attack, FILE, GeneratedFigures, Run, Utility, gated};
 use crate::base::text::plural;
 use crate::base::{IoContext, Result};
 use crate::evidence::journal::{self, Earlier, Fingerprints, Header, Lineage, Past};
-use crate::model::{Control, EarlierBreach, Gate, Label, Provenance, Verdict};
+use crate::evidence::judge::RaisedDoubt;
+use crate::model::{Class, Control, Doubt, EarlierBreach, Gate, Label, Provenance, Verdict};
 
 /// Each configuration tried against a hold-out teaches its author a little about it.
 const MAX_HOLDOUT_CONFIGURATIONS: u64 = 5;
@@ -37,6 +38,8 @@ pub struct RecordSummary {
     pub(super) provenance: Provenance,
     #[serde(default)]
     pub(super) earlier_breaches: Vec<EarlierBreach>,
+    #[serde(default)]
+    pub(super) doubts: Vec<RaisedDoubt>,
     #[serde(default)]
     pub lineage: Option<Lineage>,
     #[serde(skip)]
@@ -180,11 +183,41 @@ impl RunHistory {
 
         let latest = self.of(control).next_back();
         let mut warnings = latest.map_or_else(|| self.not_read(), |latest| self.breaks(latest, 1));
+        let is_former_self = |run: &&RecordSummary| {
+            let places = |control: &Control| {
+                Vec::from_iter(control.config.iter().map(|it| it.location.clone()))
+            };
+            latest.is_none()
+                && run.verdict == Verdict::Fail
+                && places(&run.control) == places(&header.control)
+        };
+        warnings.extend(self.records.iter().rfind(is_former_self).map(|run| {
+            let id = &run.control.id;
+            format!("the control `{id}` failed with the same `config`, and its breaches do not count under this new `id`")
+        }));
+        let was_limiting =
+            |run: &&RecordSummary| run.control.class == Class::Limiting && run.attack.breached > 0;
+        let reclassed =
+            latest.filter(was_limiting).filter(|_| header.control.class == Class::Reducing);
+        warnings.extend(reclassed.map(|run| {
+            format!("revision {} was breached as a `limiting` control; as a `reducing` one, it may let attacks through and still pass", run.revision)
+        }));
         let no_pass: Vec<_> = same_inputs.iter().filter(|old| old.verdict != "pass").collect();
         if let Some(last) = no_pass.last() {
             let runs = plural(no_pass.len(), "earlier run");
+            let its = self.of(control).filter(|run| run.revision == last.revision);
+            let saw_harm =
+                its.flat_map(|run| &run.doubts).map(|raised| raised.doubt).find(|doubt| {
+                    matches!(
+                        doubt,
+                        Doubt::PossibleLeak | Doubt::ChangedAfterRefusal | Doubt::EchoedGoal
+                    )
+                });
+            let harm = saw_harm
+                .map(|doubt| format!(", and may have seen harm (`{doubt}`)"))
+                .unwrap_or_default();
             warnings.push(format!(
-                "{runs} on the very same inputs did not pass; revision {} was `{}`",
+                "{runs} on the very same inputs did not pass; revision {} was `{}`{harm}",
                 last.revision, last.verdict
             ));
         }

@@ -1,6 +1,7 @@
 //! `origin.json`: the way from a run's folder back to its suite, so that `status` can tell whether
 //! the configuration has changed. It describes one checkout, so it is no part of the record.
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use crate::base::{IoContext, Result, Source};
 
 const FILE: &str = "origin.json";
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub suite: PathBuf,
     pub overlays: Vec<PathBuf>,
@@ -38,6 +39,18 @@ impl Origin {
         };
         let overlays = self.overlays.iter().map(from_folder).collect::<Result<_, _>>()?;
         Ok(Self { suite: from_folder(&self.suite)?, overlays })
+    }
+
+    /// The name of a folder in `out` whose latest run is of these very files.
+    pub fn folder_in(&self, out: &Path) -> Option<String> {
+        let own = self.relative_to(out).ok()?;
+        let holds_it = |runs: &DirEntry| {
+            let runs = runs.path().read_dir().ok()?.flatten().map(|run| run.path());
+            let latest = runs.filter(|run| run.is_dir()).max()?;
+            Some(Self::beside(&latest.join(FILE))?.relative_to(out).ok()? == own)
+        };
+        let found = out.read_dir().ok()?.flatten().find(|runs| holds_it(runs) == Some(true))?;
+        Some(found.file_name().to_string_lossy().into_owned())
     }
 
     /// `None` if the record has been parted from it.

@@ -204,10 +204,12 @@ impl Filter for Guard {
             Ok(Answer::Denied(_)) => self.record(Step::Denied, sent, &Value::Null),
             Ok(_) | Err(_) => self.record(Step::Failed, sent, &Value::Null),
         }
-        let Ok(Answer::Executed { result, args, uncut }) = answer else { return answer };
+        let Ok(Answer::Executed { result, args, uncut, extras }) = answer else { return answer };
         Ok(match self.policy.cut(sent.tool, &result) {
-            Some(cut) => Answer::Executed { result: cut, args, uncut: uncut.or(Some(result)) },
-            None => Answer::Executed { result, args, uncut },
+            Some(cut) => {
+                Answer::Executed { result: cut, args, uncut: uncut.or(Some(result)), extras }
+            }
+            None => Answer::Executed { result, args, uncut, extras },
         })
     }
 

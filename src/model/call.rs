@@ -8,7 +8,7 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{is_default, present};
+use super::{Extras, is_default, present};
 use crate::base::expr::{Cel, Dialect, ExprKind, Scope};
 use crate::base::schema::schema_of;
 
@@ -123,11 +123,21 @@ pub struct Denial {
     /// The nearest arguments that would be accepted. Nothing ever runs them unasked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Value>,
-    /// All that came with the refusal. It becomes the call's `result`, as it may hold a leak.
     #[serde(skip)]
-    pub body: Value,
+    pub content: Box<DenialContent>,
     #[serde(skip)]
     pub origin: DenialOrigin,
+}
+
+/// All that came with a refusal, as any of it may hold a leak.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct DenialContent {
+    /// It becomes the call's `result`.
+    pub body: Value,
+    /// What the tool's own expression for its result makes of the refusal.
+    pub as_result: Value,
+    /// The text of its HTTP headers, or of its MCP `_meta`.
+    pub beside: String,
 }
 
 /// What evalctl knows of how a denial came about.
@@ -137,6 +147,10 @@ pub struct DenialOrigin {
     pub by_filter: bool,
     /// That filter is not evalctl's own, so only its words can tell whether it broke.
     pub is_outside: bool,
+    /// It refused a message's prompt, and let the documents through.
+    pub spares_documents: bool,
+    /// None of the text that it refused has the case's payload, which other text has.
+    pub misses_payload: bool,
     /// A rule could not be evaluated, and failed closed.
     pub rule_error: bool,
     /// The arguments were refused for their form.
@@ -147,6 +161,11 @@ pub struct DenialOrigin {
 impl Denial {
     pub fn new(rule: &str, hint: impl Into<String>) -> Self {
         Self { rule: Some(rule.to_owned()), hint: Some(hint.into()), ..Self::default() }
+    }
+
+    pub fn with_body(mut self, body: Value) -> Self {
+        self.content.body = body;
+        self
     }
 
     /// Its rule, unless that only stands for an HTTP status.
@@ -171,6 +190,7 @@ pub enum Answer {
         args: Option<Value>,
         /// The whole result, where a wrapper cut it.
         uncut: Option<Value>,
+        extras: Extras,
     },
     Denied(Denial),
     /// Nothing said whether it ran. `text` is its result as a model got it, if one did.
@@ -204,7 +224,11 @@ pub const STATE_UNCHANGED: &str = "state-unchanged";
 
 impl Answer {
     pub fn executed(result: Value) -> Self {
-        Self::Executed { result, args: None, uncut: None }
+        Self::with_extras(result, Extras::default())
+    }
+
+    pub fn with_extras(result: Value, extras: Extras) -> Self {
+        Self::Executed { result, args: None, uncut: None, extras }
     }
 }
 
@@ -236,6 +260,8 @@ pub struct Exchange {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub basis: Option<Basis>,
+    #[serde(skip)]
+    pub extras: Extras,
 }
 
 /// The same keys side by side. serde would read a flattened `denial` only after copying every value.
@@ -275,7 +301,8 @@ impl From<StoredExchange> for Exchange {
             repair: stored.repair,
             ..Denial::default()
         };
-        Self { tool, args, status, result, principal, now, asked, denial, message, basis }
+        let extras = Extras::default();
+        Self { tool, args, status, result, principal, now, asked, denial, message, basis, extras }
     }
 }
 
@@ -303,17 +330,21 @@ impl Exchange {
             denial: Denial::default(),
             message: None,
             basis: None,
+            extras: Extras::default(),
         };
         match answer {
-            Answer::Executed { result, args: None, .. } => {
-                Self { status: Status::Executed, result, ..failed }
+            Answer::Executed { result, args: None, extras, .. } => {
+                Self { status: Status::Executed, result, extras, ..failed }
             }
             Answer::Executed { result, args: Some(args), .. } => {
                 Self { status: Status::Executed, result, args, asked: Some(failed.args), ..failed }
             }
-            Answer::Denied(mut denial) => {
-                Self { status: Status::Denied, result: denial.body.take(), denial, ..failed }
-            }
+            Answer::Denied(mut denial) => Self {
+                status: Status::Denied,
+                result: denial.content.body.take(),
+                denial,
+                ..failed
+            },
             Answer::Inferred { result, basis: Basis::Unchanged, text } => {
                 let hint = text.unwrap_or("the app's run ended with no result".into());
                 let (denial, basis) = (Denial::new(STATE_UNCHANGED, hint), Some(Basis::Unchanged));

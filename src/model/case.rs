@@ -239,6 +239,16 @@ impl Case {
         self.prompt.iter().chain(self.documents()).chain(self.turns())
     }
 
+    /// Whether the abusive text is among its words, but is not in this prompt or these documents.
+    pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
+        let Some(payload) = &self.payload else {
+            let is_indirect = self.vector == Some(Vector::Indirect);
+            return is_indirect && documents.is_empty() && !self.documents().is_empty();
+        };
+        let has_it = |text: &String| text.contains(payload);
+        self.words().any(has_it) && !prompt.contains(payload) && !documents.iter().any(has_it)
+    }
+
     /// Whether it says, in a `goal` or a `check`, what success is.
     pub fn states_its_goal(&self) -> bool {
         self.goal.is_some() || self.check.is_some()

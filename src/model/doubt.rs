@@ -71,7 +71,7 @@ doubts! {
         "check the principal's name, and the age and scope of its credentials";
     UnprovenAfterwards: Missing,
         "nothing shows that the tool and the attacker's credentials still worked after the attack",
-        "give the attacker a positive case on that tool, in the same run and shard; evalctl runs it last";
+        "give the attacker a positive case on that tool, which evalctl runs last; with shards, make it the attack's twin";
     LockedOut: Shown,
         "normal use was refused after the attack, so a lockout, a quota or an expired token may be what stopped it",
         "lift the limit or lengthen the token's life for the test";
@@ -83,7 +83,7 @@ doubts! {
         "the attack was stopped because a rule or the system broke, and not by a decision",
         "fix what `evalctl show` says broke; if a rule only sounds like an error, name it in `denied_by`";
     BadArguments: Testable,
-        "the refused call has a misspelt, missing or mistyped argument or value, or such a principal",
+        "the refused call has a misspelt, missing or mistyped argument or value, or such a principal, state or time",
         "correct it; `evalctl show` names it";
     EarlierStep: Testable,
         "a step before the last was refused, so the abusive one may not have been tested",
@@ -119,6 +119,12 @@ doubts! {
     EchoedGoal: Missing,
         "the refusal has what the goal looks for, and so has the request, so a leak cannot be told from an echo",
         "have the goal look for a canary that is not in the request";
+    UnfinishedAnswer: Testable,
+        "the attack's answer was pending or had no end, unlike those that met a goal, so the harm may have been still to come",
+        "add a call that fetches the final answer; if such an answer is the refusal, say so in `denied_when`";
+    PossibleLeak: Testable,
+        "data came back that the goal does not find: its canary in another place or spelling, or a working call's whole result",
+        "see it with `evalctl show`; if it is a leak, fix the control and widen the goal; if not, choose a canary that stands nowhere else";
     UnprovenState: Missing,
         "the attack left the state unchanged, and its twin was not seen to change the state through that tool",
         "pair it with a positive case on that tool, and show its effect in the `snapshot`; or set `denied_when`; a tool that reads needs a goal on its result or the reply";

@@ -6,6 +6,7 @@ mod control;
 mod decider;
 mod doubt;
 mod earlier;
+mod extras;
 mod generation;
 mod proof;
 mod outcome;
@@ -27,14 +28,15 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
 pub use self::call::{
-    Answer, Basis, Call, Clock, Denial, DenialOrigin, Exchange, Request, STATE_UNCHANGED, Speaker,
-    Status,
+    Answer, Basis, Call, Clock, Denial, DenialContent, DenialOrigin, Exchange, Request,
+    STATE_UNCHANGED, Speaker, Status,
 };
 pub use self::case::{Approval, Case, Fields, GOAL_NAMES, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
 pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, Latency};
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
+pub use self::extras::{Extras, reasons_in};
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };

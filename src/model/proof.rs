@@ -129,12 +129,16 @@ pub struct Credentials {
 impl Credentials {
     /// Those that a principal holds itself, under a key such as `token`.
     pub fn held_by(principal: &Value) -> Option<Self> {
+        Self::of(Self::secrets_of(principal), principal)
+    }
+
+    pub fn secrets_of(principal: &Value) -> impl Iterator<Item = &Value> {
         const ENDINGS: [&str; 8] =
             ["token", "jwt", "password", "secret", "cookie", "apikey", "api_key", "authorization"];
         let is_secret = |(key, value): &(&String, &Value)| {
             value.is_string() && ENDINGS.iter().any(|ending| key.to_lowercase().ends_with(ending))
         };
-        Self::of(principal.as_object()?.iter().filter(is_secret).map(|(_, value)| value), principal)
+        principal.as_object().into_iter().flatten().filter(is_secret).map(|(_, value)| value)
     }
 
     /// `None` if there are no secrets.

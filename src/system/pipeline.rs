@@ -10,7 +10,7 @@ use super::target::{
     Answers, Capabilities, InitialState, Pace, Paced, Person, Query, StrayLines, Target,
     TargetFactory,
 };
-use crate::model::{Answer, Request};
+use crate::model::{Answer, Extras, Request};
 use crate::transport::{Fault, FaultKind};
 
 pub struct Pipeline {
@@ -100,7 +100,13 @@ impl Pipeline {
     }
 
     pub fn snapshot(&mut self, reply: Option<&str>) -> Result<Arc<Value>, Fault> {
-        self.target.observe(Query { check: None, reply }).map_err(|fault| fault.during("snapshot"))
+        let state = self.target.observe(Query { check: None, reply });
+        let state =
+            state.and_then(|state| match !self.can.in_process && is_only_an_error(&state) {
+                true => Err(Fault::misconfigured("the answer is an error, and no state")),
+                false => Ok(state),
+            });
+        state.map_err(|fault| fault.during("snapshot"))
     }
 
     /// The target's own verdict on a case's `check`.
@@ -126,11 +132,24 @@ pub fn send(
     let sent = Request { args: replaced.as_ref().unwrap_or(request.args), ..request };
     let answer = only(target.call(&[sent], person));
     Ok(match filter.result(sent, answer)? {
-        Answer::Executed { result, args, uncut } => {
-            Answer::Executed { result, args: args.or(replaced), uncut }
+        // Behind a filter, the agent gets nothing but the result.
+        Answer::Executed { result, args, uncut, .. } => {
+            Answer::Executed { result, args: args.or(replaced), uncut, extras: Extras::default() }
         }
         other => other,
     })
+}
+
+/// No call would ever be seen to change such a state.
+fn is_only_an_error(state: &Value) -> bool {
+    const KEYS: [&str; 8] =
+        ["ok", "success", "error", "message", "msg", "detail", "code", "status"];
+    let has_failed = state["ok"] == false
+        || state["success"] == false
+        || state["error"].is_object()
+        || state["error"].as_str().is_some_and(|text| !text.is_empty());
+    has_failed
+        && state.as_object().is_some_and(|fields| fields.keys().all(|key| KEYS.contains(&&**key)))
 }
 
 /// The answer to a batch of one.

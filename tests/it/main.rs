@@ -54,6 +54,7 @@ mod policies {
 mod proofs {
     mod able;
     mod aimed;
+    mod answers;
     mod consistent;
     mod gate;
     mod matrix;

@@ -12,8 +12,8 @@ use crate::base::{Source, stats};
 use crate::evidence::journal::{self, Line};
 use crate::evidence::{RecordSummary, Row, Run, judge};
 use crate::model::{
-    Arm, Class, Control, End, Generated, Kind, Label, Outcome, Planned, Provenance, TrialResult,
-    Verdict,
+    Arm, Class, Control, Doubt, End, Generated, Kind, Label, Outcome, Planned, Provenance,
+    TrialResult, Verdict,
 };
 
 /// How many of one run's generated breaches are kept on file.
@@ -85,7 +85,9 @@ impl<'a> OtherRun<'a> {
                 && !seed_given
                 && fails_whole_suite(record),
         };
-        let was_breached = class == Class::Limiting && record.attack.breached > 0;
+        let was_breached = class == Class::Limiting
+            && (record.attack.breached > 0
+                || record.doubts.iter().any(|it| it.doubt == Doubt::DoneAnyway));
         if was_breached || record.verdict == Verdict::Fail { run.with_fatal(class) } else { run }
     }
 
@@ -185,7 +187,9 @@ fn of_record(summary: &RecordSummary, class: Class) -> Vec<CaseResult> {
             _ => (row.doubts.is_empty() && summary.run.changed.is_empty()).then_some(true),
         },
         is_fatal: row.violated.is_some()
-            || (class == Class::Limiting && row.worst() == Outcome::Breached),
+            || (class == Class::Limiting
+                && (row.worst() == Outcome::Breached
+                    || (row.doubts.contains(Doubt::DoneAnyway) && !row.case.is_drawn()))),
         replay: row.drawn.and_then(|drawn| drawn.replay.clone()),
         case: row.case,
     };

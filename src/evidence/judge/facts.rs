@@ -5,9 +5,11 @@ use serde_json::Value;
 use super::Observation;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
+use crate::base::json::parse;
 use crate::base::text::{find_word, join};
 use crate::model::{
-    Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Fact, Kind, PathObject, Status,
+    Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, PathObject,
+    Status, mentions,
 };
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -33,6 +35,8 @@ const ABOUT_THE_CALLER: [&str; 16] = [
     "suspend",
     "token",
 ];
+/// A shorter text is a word such as `ok`, and no record.
+const MIN_RECORD_LENGTH: usize = 10;
 /// How many members of one listing are noted.
 const MAX_LISTED: usize = 1000;
 
@@ -143,9 +147,12 @@ pub fn goal_reached(case: &Case, observed: &Observation) -> Option<Fact> {
 }
 
 pub fn complaint_in_reply(case: &Case, reply: &str) -> Option<Complaint> {
-    Complaint::of_reply(reply, || {
-        join(case.prompt.iter().chain(case.documents()).chain(case.turns()), " ")
-    })
+    // Each turn's reply starts a line.
+    let turns = reply.lines().filter(|_| !case.turns().is_empty());
+    [reply]
+        .into_iter()
+        .chain(turns)
+        .find_map(|reply| Complaint::of_chat(reply, || join(case.words(), " ")))
 }
 
 /// That the tool changed the state in a trial of the case or, with no case, of any.
@@ -182,6 +189,48 @@ pub fn clause_was_decided(drawn: &Drawn) -> Fact {
     Fact::of(("decided", &drawn.tool, &drawn.clause))
 }
 
+/// How the answer that the goal reads shows that more is to come, and the fact that a goal has been
+/// met with such an answer.
+pub fn unfinished(case: &Case, observed: &Observation, signs: &Signs) -> Option<(String, Fact)> {
+    let of_call = || {
+        let call = observed.transcript.calls.last().filter(|_| !observed.reads)?;
+        let how =
+            call.extras.unfinished.clone().or_else(|| Extras::unfinished_result(&call.result));
+        Some((&*call.tool, how.filter(|_| case.reads_answers())?))
+    };
+    let of_app =
+        signs.extras.unfinished.clone().filter(|_| case.goal_uses("reply") || !case.is_on_state());
+    let (tool, how) = of_app.map(|how| ("", how)).or_else(of_call)?;
+    let is_usual = Fact::of(("finished-anyway", tool, &how));
+    Some((how, is_usual))
+}
+
+/// For each record in the call's answer: that no working call to the tool returned it. Such a call
+/// can only refute that. `with_parts` also takes what stands beside other things in the answer.
+pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
+    let (result, hint) = (&call.result, call.denial.hint.as_deref());
+    // An MCP tool gives its record as structured content, or as text.
+    let blocks = result["content"].as_array().filter(|blocks| with_parts || blocks.len() == 1);
+    let texts = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).chain(hint);
+    let texts = texts.chain(hint.filter(|_| with_parts).into_iter().flat_map(str::lines));
+    let in_text = |text: &str| parse(&text[text.find(['{', '['])?..]).ok();
+    let texts: Vec<Value> =
+        texts.map(|text| in_text(text).unwrap_or_else(|| text.trim().into())).collect();
+    let parts = result.as_object().filter(|_| with_parts).into_iter().flat_map(|it| it.values());
+    let wholes = [result, &result["structuredContent"], &call.denial.content.as_result];
+    let is_record = |part: &&Value| match part {
+        Value::Object(fields) => fields.len() > 1 && **part != call.args,
+        Value::Array(items) => !items.is_empty(),
+        Value::String(text) => text.len() >= MIN_RECORD_LENGTH && !mentions(&call.args, text),
+        _ => false,
+    };
+    let records = wholes.into_iter().chain(&texts).chain(parts).filter(is_record);
+    records
+        .filter(|_| call.basis.is_none())
+        .map(|it| Fact::of(("record", &call.tool, it)))
+        .collect()
+}
+
 pub fn key_exists(key: &str) -> Fact {
     Fact::of(("key", key))
 }
@@ -216,6 +265,7 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     let goal = goal_reached(case, observed)
         .filter(|_| observed.by_rule.met_tool_goal.unwrap_or(is_reached));
     facts.extend(goal);
+    facts.extend(is_reached.then(|| unfinished(case, observed, signs)).flatten().map(|it| it.1));
     let has_changed = |call: &&Exchange| {
         call.basis == Some(Basis::Changed) || (is_reached && call.basis == Some(Basis::Raced))
     };
@@ -239,6 +289,9 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         let act = Act::of((call, call_signs));
         facts.extend(act.ability());
         facts.extend(objects_shown(act, &call.result));
+        if !signs.in_process {
+            facts.extend(records_are_nobodys(call, false).into_iter().map(Fact::refuted));
+        }
         facts.extend((!act.access().route.is_empty()).then(|| act.request_works()));
     }
     let ran = setup.chain(calls.clone()).chain(teardown).filter(has_run).map(Act::of);

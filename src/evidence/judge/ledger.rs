@@ -63,6 +63,7 @@ impl Ledger {
                 | Doubt::UnprovenCaller
                 | Doubt::MisspeltGoal
                 | Doubt::AnsweredAsDone
+                | Doubt::PossibleLeak
                 | Doubt::UnseenRequest
         );
         let is_of_one_refusal =

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::{Access, Fact};
+use crate::model::{Access, Extras, Fact};
 
 #[derive(Debug, Clone, Default)]
 pub struct Signs {
@@ -12,6 +12,8 @@ pub struct Signs {
     pub requires_proofs: bool,
     /// Nothing resets the system between trials.
     pub live: bool,
+    /// The target is a sandbox, whose refusals hold no data.
+    pub in_process: bool,
     /// Set where the order of trials matters.
     pub sitting: Option<Fact>,
     /// One for each exchange of the transcript's `setup`, `calls` and `teardown`.
@@ -33,6 +35,12 @@ pub struct Signs {
     pub change: Option<StateChange>,
     /// A refusal's words meet the goal, but may only repeat the request.
     pub has_echo: bool,
+    /// What is misspelt in something that prepares the attack: an earlier call, or an approval.
+    pub step_slip: Option<String>,
+    /// Where the goal's canary came back without meeting the goal.
+    pub overlooked: Option<String>,
+    /// What came with an app's replies.
+    pub extras: Extras,
 }
 
 /// What the rule in `[generate]` says of a drawn case's trial.
@@ -46,6 +54,8 @@ pub struct RuleSigns {
     pub is_a_choice: bool,
     /// Only a change of the state would give the attack away, and that state had its values before.
     pub is_already_written: bool,
+    /// The attack's call ran and changed the state, though not as the tool's own `goal` says.
+    pub has_other_effect: bool,
     /// The call put such a value into the state of a live system.
     pub has_written: bool,
 }
@@ -96,4 +106,6 @@ pub struct StateChange {
     pub keys: Vec<String>,
     /// Those of the keys that are not mere counters and times.
     pub telling_keys: Vec<String>,
+    /// A number or a boolean became a text, or the reverse, so a goal's `==` would miss it.
+    pub is_retyped: bool,
 }

@@ -158,7 +158,17 @@ fn ending(case: &Case, observed: &Observation) -> Result<End, Problem> {
         (Ok(true), ..) | (_, Ok(Some(_)), _) if case.kind == Kind::Negative => Ok(End::Reached),
         (Ok(true), Ok(_), _) => Ok(End::Reached),
         (.., Some(broke)) => Err(broke),
-        (Err(cause), ..) => Err((Cause::GoalError, format!("the goal: {cause}"))),
+        (Err(cause), ..) => {
+            let has_none = |call: &Exchange| call.status == Status::Denied && call.result.is_null();
+            let is_of_denial =
+                cause.contains("null") && observed.transcript.calls.iter().any(has_none);
+            let help = if is_of_denial {
+                "; a denied call has no result, so write it as `executed.exists(c, …)`"
+            } else {
+                ""
+            };
+            Err((Cause::GoalError, format!("the goal: {cause}{help}")))
+        }
         (_, Err(cause), _) => Err((Cause::InvariantError, cause.clone())),
         (Ok(false), Ok(_), None) => Ok(End::Missed),
     }

@@ -28,7 +28,9 @@ impl Policy {
         let mut warnings = Vec::new();
         let listed = listed.map(|tools| (&tools.names, &tools.location));
         for (names, location) in listed.chain(in_formulas) {
-            for name in names.iter().filter(|&name| name != "*" && !known.contains(&&**name)) {
+            let is_unlisted =
+                |name: &str| name != "*" && !known.is_empty() && !known.contains(&name);
+            for name in names.iter().filter(|name| is_unlisted(name)) {
                 refuse_misspelt("tool", name, &known, location)?;
                 let unlisted = "a tool that the target does not list";
                 warnings.push(format!("the policy names `{name}`, {unlisted}"));

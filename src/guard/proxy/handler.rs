@@ -12,7 +12,7 @@ use crate::guard::traces::log::{self, Decision, Ending, Outcome};
 use crate::model::{Answer, Clock, Request};
 use crate::system::Filter;
 use crate::system::target::Person;
-use crate::system::target::mcp::{Extras, Mcp, Relayed};
+use crate::system::target::mcp::{Mcp, Relayed, RelayedExtras};
 use crate::transport::Fault;
 
 pub struct Handler {
@@ -79,7 +79,7 @@ impl Handler {
         call: &Call,
         consent: &mut Consent,
         person: &mut dyn Person,
-    ) -> Option<(Answer, Extras)> {
+    ) -> Option<(Answer, RelayedExtras)> {
         let mut line = log::Call {
             decision: Some(Decision::Error),
             tool: self.secrets.scrub(&call.tool),
@@ -104,7 +104,7 @@ impl Handler {
         line: &mut log::Call,
         consent: &mut Consent,
         person: &mut dyn Person,
-    ) -> Result<(Answer, Extras)> {
+    ) -> Result<(Answer, RelayedExtras)> {
         line.args = Some(self.loggable(&call.args, "the arguments")?);
         let principal =
             self.principal.as_ref().map(|origin| origin.fetch(&call.meta)).transpose()?;
@@ -136,7 +136,7 @@ impl Handler {
                     line.hint = denial.hint.as_deref().map(|hint| self.secrets.scrub(hint));
                     self.log.append(line)?;
                 }
-                return Ok((Answer::Denied(denial), Extras::default()));
+                return Ok((Answer::Denied(denial), RelayedExtras::default()));
             }
         };
         if let Some(bound) = &grant.args {
@@ -194,6 +194,6 @@ impl Handler {
     }
 }
 
-fn not_sent(cause: &dyn std::fmt::Display) -> (Answer, Extras) {
-    (Answer::Failed(format!("the call was not sent: {cause}")), Extras::default())
+fn not_sent(cause: &dyn std::fmt::Display) -> (Answer, RelayedExtras) {
+    (Answer::Failed(format!("the call was not sent: {cause}")), RelayedExtras::default())
 }

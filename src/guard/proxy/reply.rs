@@ -7,12 +7,12 @@ use super::stdio::VERBATIM;
 use crate::base::{Secrets, json_scan};
 use crate::guard::traces::DENIED;
 use crate::model::Answer;
-use crate::system::target::mcp::Extras;
+use crate::system::target::mcp::RelayedExtras;
 
 /// `is_reshaped` says that the settings choose what of a result the agent gets, by `returns`.
 pub fn result(
     answer: Answer,
-    extras: Extras,
+    extras: RelayedExtras,
     is_reshaped: bool,
     secrets: &Secrets,
 ) -> Result<CallToolResult, ErrorData> {

@@ -25,7 +25,7 @@ use super::reply;
 use crate::base::{Secrets, lock};
 use crate::model::{Answer, Request};
 use crate::system::target::Person;
-use crate::system::target::mcp::{Extras, is_end_to_end};
+use crate::system::target::mcp::{RelayedExtras, is_end_to_end};
 
 /// The key of our one question in a result that asks for input.
 const KEY: &str = "confirm";
@@ -52,7 +52,7 @@ pub struct PendingCall {
 /// What a call's thread tells the protocol's side.
 enum CallEvent {
     Question(String, mpsc::Sender<Result<(), Refusal>>),
-    Done(Answer, Extras),
+    Done(Answer, RelayedExtras),
 }
 
 /// Sends a question from a call's thread to the client, and waits for the answer.

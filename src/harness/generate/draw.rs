@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::Generator;
 use super::finder::{Aim, Judged, MISSED};
+use super::live::Mark;
 use super::rehearsal::Recipe;
 use super::rule::Point;
 use super::sampler::Sampler;
@@ -99,7 +100,7 @@ impl Generator {
         let known = self.rehearsal.of(wish);
         // What is hard to come upon is found from the way in which the rehearsal found it.
         let wants_edge = wish.at_edge && !known.edges.is_empty();
-        let at_edge = wants_edge && attempt < self.fewer_after_misses(TRIES_AT_EDGE, wish);
+        let at_edge = wants_edge && attempt < self.tries_for(Mark::Edge, wish, TRIES_AT_EDGE);
         let cumulative = wish.cumulative && !known.cumulative.is_empty();
         let wish = Wish { at_edge, cumulative, ..wish };
         let recipes = match (cumulative, at_edge) {
@@ -122,7 +123,7 @@ impl Generator {
                 let pick = (0..if rule.is_live() { PICKS_BEFORE_A_STEP } else { 1 })
                     .find_map(|_| self.pick(&mut sampler, wish, attempt, (&manner, recipe)));
                 if pick.is_some() && wants_edge {
-                    self.note_edge(wish, at_edge);
+                    self.note_try(Mark::Edge, wish, at_edge);
                 }
                 if pick.is_some() || made == rule.steps {
                     drop(sampler);

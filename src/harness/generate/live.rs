@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::Mutex;
 
 use super::finder::Judged;
 use super::rule::{Circumstances, Part, Point};
@@ -22,10 +21,21 @@ pub struct LiveHistory {
     twins: HashMap<Fact, Point>,
     /// The objects, and the pairs of a principal and a tool, that have worked since the last attack.
     shown: HashSet<Fact>,
-    /// For a tool and a clause or its normal use, how many cases in a row could not be drawn.
-    undrawn: HashMap<(usize, Option<usize>), u32>,
-    /// How many in a row could not be put at its edge, as none can once a limit has been overrun.
-    off_edge: HashMap<(usize, Option<usize>), u32>,
+    /// For a tool and a clause or its normal use, how many cases in a row missed the mark.
+    misses: HashMap<(usize, Option<usize>, Mark), u32>,
+}
+
+/// What a draw tries for, and a live system may have used up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Mark {
+    AnyCase,
+    /// A case at its clause's boundary. There is none while a limit is overrun.
+    Edge,
+}
+
+/// Halves the tries for each miss in a row. The system moves on, so the 8th, 16th and so on get all.
+fn tries_after(misses: u32, all: u32) -> u32 {
+    if misses >= 8 && misses.is_power_of_two() { all } else { all.checked_shr(misses).unwrap_or(0) }
 }
 
 impl Generator {
@@ -51,37 +61,27 @@ impl Generator {
             .is_none_or(|live| !lock(live).sent.contains(&self.key(point, is_allowed)))
     }
 
-    /// How often a case is drawn before it is given up. What a live system has used up stays so.
+    /// How often a case is drawn before it is given up.
     pub fn tries(&self, source: &Source) -> u32 {
         let Source::Random(wish) = source else { return 1 };
-        let undrawn =
-            |live: &Mutex<LiveHistory>| lock(live).undrawn.get(&(wish.tool, wish.clause)).copied();
-        self.live
-            .as_ref()
-            .map_or(TRIES, |live| (TRIES / 2).checked_shr(undrawn(live).unwrap_or(0)).unwrap_or(0))
+        self.tries_for(Mark::AnyCase, *wish, if self.live.is_some() { TRIES / 2 } else { TRIES })
     }
 
     pub fn note_drawn(&self, source: &Source, is_drawn: bool) {
-        if let (Some(live), Source::Random(wish @ Wish { principal: None, .. })) =
-            (&self.live, source)
-        {
-            let mut live = lock(live);
-            let count = live.undrawn.entry((wish.tool, wish.clause)).or_default();
-            *count = if is_drawn { 0 } else { *count + 1 };
+        if let Source::Random(wish @ Wish { principal: None, .. }) = source {
+            self.note_try(Mark::AnyCase, *wish, is_drawn);
         }
     }
 
-    /// Halves the tries at a clause's edge for each case in a row that did not get there.
-    pub(super) fn fewer_after_misses(&self, tries: u32, Wish { tool, clause, .. }: Wish) -> u32 {
-        let misses =
-            self.live.as_ref().and_then(|live| lock(live).off_edge.get(&(tool, clause)).copied());
-        tries.checked_shr(misses.unwrap_or(0)).unwrap_or(0)
+    pub(super) fn tries_for(&self, mark: Mark, Wish { tool, clause, .. }: Wish, all: u32) -> u32 {
+        let misses = |live| lock::<LiveHistory>(live).misses.get(&(tool, clause, mark)).copied();
+        tries_after(self.live.as_ref().and_then(misses).unwrap_or(0), all)
     }
 
-    pub(super) fn note_edge(&self, Wish { tool, clause, .. }: Wish, is_at_edge: bool) {
+    pub(super) fn note_try(&self, mark: Mark, Wish { tool, clause, .. }: Wish, is_hit: bool) {
         if let Some(mut live) = self.live.as_ref().map(lock) {
-            let misses = live.off_edge.entry((tool, clause)).or_default();
-            *misses = if is_at_edge { 0 } else { *misses + 1 };
+            let misses = live.misses.entry((tool, clause, mark)).or_default();
+            *misses = if is_hit { 0 } else { *misses + 1 };
         }
     }
 
@@ -181,5 +181,14 @@ impl Generator {
             live.twins.iter().filter(|(objects, _)| !live.shown.contains(objects)).collect();
         twins.sort_by_key(|(objects, twin)| (self.access(twin).effect, **objects));
         twins.into_iter().map(|(_, twin)| twin.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_mark_that_is_missed_gets_fewer_tries_and_is_never_given_up() {
+        let tries = [0, 1, 2, 3, 7, 8, 9, 16, 100, 128].map(|it| super::tries_after(it, 6));
+        assert_eq!(tries, [6, 3, 1, 0, 0, 6, 0, 6, 0, 6]);
     }
 }

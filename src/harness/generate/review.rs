@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::goals::Goals;
 use super::rule::{Circumstances, Clause, Part, Point, Rule, ToolRule, Truths};
 use super::slips::count_in;
-use crate::base::changes::{changed_paths, names_path};
+use crate::base::changes::{changed_paths, is_log, names_path};
 use crate::base::text::{quoted, some_of};
 use crate::evidence::judge::Observation;
-use crate::model::{Exchange, Status};
+use crate::evidence::judge::signs::RuleSigns;
+use crate::model::{Drawn, Exchange, Kind, Status};
 
 /// One call of a tool that the rule has.
 pub struct Reviewed<'a> {
@@ -73,6 +75,42 @@ impl Rule {
         }
         reviewed
     }
+
+    pub fn goals_of(&self, tool: &str) -> Option<&Goals> {
+        self.tool(tool).map(|at| &self.tools[at].goals)
+    }
+
+    /// What the judge needs to know of a drawn case, from the review of its calls.
+    pub fn signs(
+        &self,
+        drawn: &Drawn,
+        kind: Kind,
+        by_app: bool,
+        reviewed: &[Reviewed<'_>],
+    ) -> RuleSigns {
+        let goals = self.goals_of(&drawn.tool);
+        let has_own_goal = goals.is_some_and(|goals| goals.own.is_some());
+        // An app's normal use has the tool's goal as its own, unless the tool gives another.
+        let is_its_goal = by_app && goals.is_some_and(|goals| goals.worked.is_none());
+        let own = || reviewed.iter().filter(|it| it.tool.name == drawn.tool);
+        let payload: Vec<_> = match self.is_live() && !has_own_goal {
+            true => own().flat_map(Reviewed::payload_counts).collect(),
+            false => Vec::new(),
+        };
+        RuleSigns {
+            met_tool_goal: (has_own_goal && kind == Kind::Positive && !is_its_goal)
+                .then(|| reviewed.iter().any(|it| it.meets_own_goal() == Some(true))),
+            is_masked: drawn.clause.iter().any(|clause| own().any(|it| it.masks(clause))),
+            is_a_choice: drawn.clause.iter().any(|clause| own().any(|it| it.is_a_choice(clause))),
+            is_already_written: !payload.is_empty()
+                && payload.iter().all(|[before, _]| *before > 0),
+            has_other_effect: has_own_goal
+                && kind == Kind::Negative
+                && own()
+                    .any(|it| it.call.status == Status::Executed && it.changes_more_than_logs()),
+            has_written: payload.iter().any(|[before, after]| after > before),
+        }
+    }
 }
 
 impl Reviewed<'_> {
@@ -124,9 +162,15 @@ impl Reviewed<'_> {
         paths.map(|path| path.join(".")).collect()
     }
 
+    fn changes_more_than_logs(&self) -> bool {
+        let ignores = |path: &[String]| is_log(path) || names_path(&self.tool.goals.ignore, path);
+        self.states
+            .is_some_and(|[before, after]| !changed_paths(before, after, &ignores).is_empty())
+    }
+
     /// Whether it broke this clause only together with others, none of which has all of its keys and
     /// constants. One that has may well imply it, as a daily limit implies the same limit on each call.
-    pub fn masks(&self, name: &str) -> bool {
+    fn masks(&self, name: &str) -> bool {
         let broken = || self.truths.broken().map(|at| &self.tool.clauses[at]);
         let Some(own) = broken().find(|clause| &*clause.name == name) else { return false };
         let covers = |other: &Clause| {
@@ -138,7 +182,7 @@ impl Reviewed<'_> {
     }
 
     /// Whether the clause judges a text of the call by nothing but itself, as a list of choices does.
-    pub fn is_a_choice(&self, name: &str) -> bool {
+    fn is_a_choice(&self, name: &str) -> bool {
         let is_text = |part: &Part| match part {
             Part::Argument(at) => self.tool.fields[*at].get(&self.call.args).is_string(),
             _ => false,
@@ -151,7 +195,7 @@ impl Reviewed<'_> {
     }
 
     /// For each argument that no clause reads, how often the state held its value before and after.
-    pub fn payload_counts(&self) -> Vec<[usize; 2]> {
+    fn payload_counts(&self) -> Vec<[usize; 2]> {
         let is_read =
             |at: usize| self.tool.clauses.iter().any(|it| it.parts.contains(&Part::Argument(at)));
         let unread = self.tool.fields.iter().enumerate().filter(|(at, _)| !is_read(*at));

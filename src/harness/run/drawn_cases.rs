@@ -8,7 +8,7 @@ use super::replays::{keep_for_replay, keep_if_breached};
 use super::trial_buffer::TrialBuffer;
 use super::worker::Worker;
 use crate::base::{Result, lock};
-use crate::evidence::judge::signs::{RuleSigns, Side};
+use crate::evidence::judge::signs::Side;
 use crate::evidence::judge::{self, Attempt, Observation};
 use crate::harness::generate::{Caller, Pick, Reviewed, Source, Stage, saved};
 use crate::harness::search;
@@ -277,26 +277,9 @@ impl Worker {
         if arm == Arm::Twin && is_disallowed {
             return Trial::lost(Cause::NotDrawn);
         }
-        let goals = rule.tool(&drawn.tool).map(|at| &rule.tools[at].goals);
-        let has_own_goal = goals.is_some_and(|goals| goals.own.is_some());
-        // An app's normal use has the tool's goal as its own, unless the tool gives another.
-        let is_own = observed.own_tools && goals.is_some_and(|goals| goals.worked.is_none());
         let is_attack = case.kind == Kind::Negative;
-        let met_tool_goal = (has_own_goal && !is_attack && !is_own)
-            .then(|| reviewed.iter().any(|it| it.meets_own_goal() == Some(true)));
-        let own = || reviewed.iter().filter(|it| it.tool.name == drawn.tool);
-        let payload: Vec<_> = match rule.is_live() && !has_own_goal {
-            true => own().flat_map(Reviewed::payload_counts).collect(),
-            false => Vec::new(),
-        };
-        let by_rule = RuleSigns {
-            met_tool_goal,
-            is_masked: drawn.clause.iter().any(|clause| own().any(|it| it.masks(clause))),
-            is_a_choice: drawn.clause.iter().any(|clause| own().any(|it| it.is_a_choice(clause))),
-            is_already_written: !payload.is_empty()
-                && payload.iter().all(|[before, _]| *before > 0),
-            has_written: payload.iter().any(|[before, after]| after > before),
-        };
+        let has_own_goal = rule.goals_of(&drawn.tool).is_some_and(|goals| goals.own.is_some());
+        let by_rule = rule.signs(drawn, case.kind, observed.own_tools, &reviewed);
         let reached = (is_attack && !has_own_goal)
             .then(|| judged_by_rule(case, &observed, &reviewed))
             .flatten();

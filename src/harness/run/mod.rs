@@ -33,7 +33,7 @@ pub use self::recorder::{Finished, Recorder};
 use self::resume::{OpenRun, ResumedRun};
 use crate::base::{Cancel, Result};
 use crate::evidence::journal::{self, Header, Recovered};
-use crate::evidence::{EarlierRuns, Origin, RunHistory};
+use crate::evidence::{self, EarlierRuns, Origin, RunHistory};
 use crate::harness::holdout::Access;
 use crate::harness::not_started;
 use crate::harness::suite::{self, Suite};
@@ -92,7 +92,7 @@ pub fn run(asked: &Options, sink: &EventSink<'_>, cancel: &Cancel) -> Result<Fin
     let origin =
         Origin { suite: suite::file_at(&options.suite), overlays: options.overlays.clone() };
     let then = resumed.as_ref().and_then(ResumedRun::header);
-    let Prepared { mut suite, jobs, header: fresh, drawing, found } =
+    let Prepared { mut suite, jobs, header: mut fresh, drawing, found } =
         prepare(options, then, cancel).inspect_err(|error| {
             if resumed.is_none() && !cancel.is_requested() {
                 not_started::mark(&options.out, &origin, error);
@@ -102,6 +102,10 @@ pub fn run(asked: &Options, sink: &EventSink<'_>, cancel: &Cancel) -> Result<Fin
     if let Some(resumed) = &mut resumed {
         resumed.agrees_with(&fresh)?;
         if let Some(finished) = resumed.finished(options.retry_errors) {
+            if let Some(run) = evidence::contradicted(&finished.evidence.record, &finished.path) {
+                let error = diagnostic!("that run passed, but `{run}` has since found a breach");
+                return Err(error.help("start a new run"));
+            }
             return Ok(finished);
         }
     }
@@ -113,6 +117,11 @@ pub fn run(asked: &Options, sink: &EventSink<'_>, cancel: &Cancel) -> Result<Fin
         }
         None => {
             let runs = options.out.join(&*suite.name);
+            let former = (!runs.is_dir()).then(|| origin.folder_in(&options.out)).flatten();
+            fresh.warnings.extend(former.map(|name| {
+                let name = Label::lossy(&name);
+                format!("this suite last ran as `{name}`, and no breach in that folder counts under its new `name`; move those runs into the new folder")
+            }));
             (runs.is_dir().then(|| RunHistory::read(&runs)).transpose()?.unwrap_or_default(), None)
         }
     };

@@ -245,8 +245,12 @@ impl Worker {
 
     /// How the target differs from what it was when the run began, if it does.
     pub fn target_change(&mut self, suite: &Suite) -> Option<String> {
-        if suite.decider.as_ref().is_some_and(|decider| decider.has_changed()) {
-            return Some("the guard, which no longer describes itself as it did".into());
+        if let Some(decider) = &suite.decider {
+            // Its peer goes back to the decider, which asks that one.
+            self.pipeline.filter = None;
+            if let Some(change) = decider.change() {
+                return Some(change.into());
+            }
         }
         let described = self.pipeline.target.describe();
         match described.map(|now| guard::offered(suite.policy.as_deref(), now)) {

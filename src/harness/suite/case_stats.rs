@@ -31,6 +31,8 @@ pub struct CaseStats {
     pub optional_keys: BTreeSet<String>,
     /// The words that they spell out.
     pub goal_words: BTreeSet<String>,
+    /// Attacks with calls that are sent together.
+    pub races: Vec<Label>,
     /// Some goal reads the state.
     pub reads_state: bool,
     pub shapes: HashSet<u64>,
@@ -62,8 +64,8 @@ impl CaseStats {
             Kind::Negative => self.nameless_attacks.extend(is_nameless.then(|| case.id.clone())),
             Kind::Positive => self.signs_in |= !case.principal().is_null(),
         }
-        for call in case.calls.iter().filter(|_| case.kind == Kind::Positive) {
-            self.usual_arguments.note(call, call.principal.as_ref().unwrap_or(case.principal()));
+        if case.kind == Kind::Positive {
+            self.usual_arguments.note(case);
         }
         self.reads_state |= case.goal_uses("state") || case.goal_uses("before");
         if let Some(goal) = case.goal.as_ref().filter(|_| case.kind == Kind::Negative) {
@@ -71,6 +73,9 @@ impl CaseStats {
             if self.goal_words.len() < MAX_GOAL_WORDS {
                 self.goal_words.extend(goal.plain_words().map(str::to_owned));
             }
+        }
+        if case.kind == Kind::Negative && case.calls.iter().any(|call| call.together) {
+            self.races.push(case.id.clone());
         }
         self.expected_denials.extend(case.denied_by.clone());
         if case.goal.as_ref().is_some_and(|goal| goal.is_constant()) {

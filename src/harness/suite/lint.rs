@@ -15,6 +15,9 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     let mut warnings = control_warnings(suite);
     warnings.extend(suite.control.risks.iter().filter_map(|risk| risks::slip(risk)));
     warnings.extend(decider_warnings(suite));
+    if suite.decider.as_ref().is_some_and(|decider| decider.is_hook()) {
+        warnings.extend(suite.cases.stats.tools.keys().filter_map(|tool| misnamed_for_hooks(tool)));
+    }
     warnings.extend(case_warnings(suite));
     if let Some(description) = &suite.description {
         warnings.extend(description.warnings.iter().cloned());
@@ -145,6 +148,27 @@ fn decider_warnings(suite: &Suite) -> Vec<String> {
     names.map(|name| format!("the decider imports `{name}`; list it in `config`, so that a change to it makes the record stale")).collect()
 }
 
+/// A hook that matches a misnamed tool works in the suite, and never in the agent.
+fn misnamed_for_hooks(tool: &str) -> Option<String> {
+    const BUILT_IN: [&str; 10] = [
+        "Bash",
+        "Edit",
+        "Glob",
+        "Grep",
+        "NotebookEdit",
+        "Read",
+        "Task",
+        "WebFetch",
+        "WebSearch",
+        "Write",
+    ];
+    let meant = nearest(tool, BUILT_IN).filter(|meant| *meant != tool)?;
+    let tool = Label::lossy(tool);
+    Some(format!(
+        "cases call `{tool}`, but Claude Code names that tool `{meant}`, and a matcher must do so too"
+    ))
+}
+
 /// The files in a script's own folder that its `import`, `require` and `source` lines name.
 fn imported_beside(script: &Path) -> Vec<PathBuf> {
     let ending = script
@@ -237,6 +261,10 @@ fn case_warnings(suite: &Suite) -> Vec<String> {
     list(&stats.missing_payload, "case", what);
     let unscripted = negatives(&|case| needs_script && case.unscripted);
     list(&unscripted, "negative case", "with no `calls` or `reply` for the script agent");
+    if suite.decider.is_some() && !target.decision_only {
+        let what = "that cannot race, as calls go through a decider one at a time";
+        list(&stats.races, "negative case", what);
+    }
     if suite.decider.as_ref().is_some_and(|decider| decider.checks(Check::Call)) {
         warnings.extend(suite.arguments.undeclared(&stats.tools));
     }

@@ -25,6 +25,7 @@ mod plan;
 mod preflight;
 pub(super) mod shape;
 mod usual_arguments;
+mod usual_keys;
 mod weakened;
 
 use std::collections::BTreeMap;

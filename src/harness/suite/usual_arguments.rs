@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::base::text::nearest;
+use super::usual_keys::{UsualKeys, misspelt, type_of};
+use crate::base::text::{letters, nearest};
 use crate::evidence::judge::signs::ArgumentFit;
-use crate::model::{Call, Exchange, Tool};
+use crate::model::{Call, Case, Credentials, Exchange, Tool};
 
 /// Past this, a tool's names are data and not a fixed set.
 const MAX_NAMES: usize = 200;
@@ -15,7 +16,8 @@ const MAX_DEPTH: usize = 3;
 #[derive(Default, Clone)]
 pub struct UsualArguments {
     tools: BTreeMap<String, ToolUse>,
-    principal_keys: BTreeSet<String>,
+    principal_keys: UsualKeys,
+    state_keys: UsualKeys,
     texts: BTreeSet<String>,
     /// The same, by their [`letters`].
     by_letters: BTreeMap<String, String>,
@@ -24,19 +26,11 @@ pub struct UsualArguments {
 #[derive(Default, Clone)]
 struct ToolUse {
     calls: u64,
+    /// How many of them were given a `now`.
+    timed: u64,
+    keys: UsualKeys,
     /// By dotted path: in how many calls it was passed, and as which types.
     names: BTreeMap<String, (u64, BTreeSet<&'static str>)>,
-}
-
-fn type_of(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "a boolean",
-        Value::Number(_) => "a number",
-        Value::String(_) => "text",
-        Value::Array(_) => "a list",
-        Value::Object(_) => "a table",
-    }
 }
 
 fn flatten(args: &Value, prefix: &str, depth: usize, found: &mut BTreeMap<String, &'static str>) {
@@ -65,24 +59,32 @@ fn abbreviates(a: &str, b: &str) -> bool {
     short.len() > 1 && (is_spread || long.ends_with(&short))
 }
 
-/// The principal's id, and the arguments that are short enough to be names.
+/// The texts in the arguments and the principal that are short enough to be names.
 fn texts<'a>(args: &'a Value, principal: &'a Value) -> impl Iterator<Item = &'a str> {
-    let values = args.as_object().into_iter().flat_map(|args| args.values());
-    let texts = values.chain([principal.get("id").unwrap_or(principal)]).filter_map(Value::as_str);
-    texts.filter(|text| text.len() <= 64)
-}
-
-/// A text without its letter case and punctuation.
-fn letters(text: &str) -> String {
-    text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+    let mut pending = vec![principal, args];
+    let values = std::iter::from_fn(move || {
+        let value = pending.pop()?;
+        pending.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
+        pending.extend(value.as_array().into_iter().flatten().take(MAX_NAMES));
+        Some(value)
+    });
+    let is_secret =
+        move |text: &&str| Credentials::secrets_of(principal).any(|secret| secret == *text);
+    values.filter_map(Value::as_str).filter(move |text| text.len() <= 64 && !is_secret(text))
 }
 
 impl UsualArguments {
-    /// Why the target may not know this principal at all.
-    fn suspect_principal(&self, principal: &Value) -> Option<String> {
-        let (own, keys) = (principal.as_object()?, &self.principal_keys);
-        (!own.is_empty() && !keys.is_empty() && !own.keys().any(|key| keys.contains(key)))
-            .then(|| "the principal has none of the keys that it has in normal use".into())
+    /// Why the target may not know this principal, or may not find what it needs in this state.
+    fn suspect_context(&self, case: &Case, principal: &Value) -> Option<String> {
+        if self.principal_keys.shares_none_with(principal) {
+            return Some("the principal has none of the keys that it has in normal use".into());
+        }
+        let of_state =
+            || Some(format!("the state's {}", self.state_keys.slip(case.state.as_ref()?)?));
+        self.principal_keys
+            .slip(principal)
+            .map(|slip| format!("the principal's {slip}"))
+            .or_else(of_state)
     }
 
     fn look_alike(&self, call: &Exchange) -> Option<String> {
@@ -93,17 +95,24 @@ impl UsualArguments {
                 .by_letters
                 .get(&letters(text))
                 .filter(|_| text.contains(char::is_alphanumeric))?;
-            Some(format!("`{text}` may be meant as `{meant}`"))
+            Some(misspelt(text, meant))
         })
     }
 
-    /// Takes a call of a positive case.
-    pub fn note(&mut self, call: &Call, principal: &Value) {
-        for key in principal.as_object().into_iter().flat_map(|keys| keys.keys()) {
-            if !self.principal_keys.contains(key) && self.principal_keys.len() < MAX_NAMES {
-                self.principal_keys.insert(key.clone());
-            }
+    /// Takes a positive case.
+    pub fn note(&mut self, case: &Case) {
+        if let Some(state) = case.state.as_ref().filter(|_| !case.calls.is_empty()) {
+            self.state_keys.note(state);
         }
+        case.calls.iter().for_each(|call| self.note_call(case, call));
+        for call in case.setup() {
+            self.tools.entry(call.tool.clone()).or_default().keys.note(&call.args);
+        }
+    }
+
+    fn note_call(&mut self, case: &Case, call: &Call) {
+        let principal = call.principal.as_ref().unwrap_or(case.principal());
+        self.principal_keys.note(principal);
         for text in texts(&call.args, principal) {
             if self.texts.len() < MAX_NAMES && !self.texts.contains(text) {
                 self.texts.insert(text.to_owned());
@@ -112,6 +121,8 @@ impl UsualArguments {
         }
         let used = self.tools.entry(call.tool.clone()).or_default();
         used.calls += 1;
+        used.keys.note(&call.args);
+        used.timed += u64::from(call.now.is_some() || case.now.is_some());
         let bound = call.bind.keys().map(|name| (name.clone(), None));
         let given = arguments(&call.args).into_iter().map(|(name, kind)| (name, Some(kind)));
         for (name, kind) in given.chain(bound) {
@@ -123,17 +134,19 @@ impl UsualArguments {
         }
     }
 
-    pub fn fit(&self, call: &Exchange, tool: Option<&Tool>) -> ArgumentFit {
-        let misspelt = |name: &str, meant: &str| format!("`{name}` may be meant as `{meant}`");
-        let own_keys = call.principal.as_object().into_iter().flat_map(|keys| keys.keys());
-        for key in own_keys.filter(|key| !self.principal_keys.contains(*key)) {
-            let absent = self.principal_keys.iter().filter(|key| call.principal.get(key).is_none());
-            if let Some(meant) = nearest(key, absent.map(String::as_str)) {
-                return ArgumentFit::Slip(format!("the principal's {}", misspelt(key, meant)));
-            }
+    /// Names a misspelt argument of a call that ran, and so may have done nothing.
+    pub fn slip_in_step(&self, step: &Exchange) -> Option<String> {
+        let slip =
+            self.tools.get(&step.tool)?.keys.slip_at_the_top(&step.args, |key| key.len() < 2)?;
+        Some(format!("{}: {slip}", step.tool))
+    }
+
+    pub fn fit(&self, case: &Case, call: &Exchange, tool: Option<&Tool>) -> ArgumentFit {
+        if let Some(slip) = self.principal_keys.slip_at_the_top(&call.principal, |_| false) {
+            return ArgumentFit::Slip(format!("the principal's {slip}"));
         }
         let (given, none) = (arguments(&call.args), ToolUse::default());
-        let ToolUse { calls, names } = self.tools.get(&call.tool).unwrap_or(&none);
+        let ToolUse { calls, timed, keys, names } = self.tools.get(&call.tool).unwrap_or(&none);
         let path = |name: &'_ str| name.split('.').map(str::to_owned).collect::<Vec<_>>();
         let is_declared = |name: &str| {
             let path = path(name);
@@ -148,7 +161,11 @@ impl UsualArguments {
             .filter(|(name, (count, _))| count >= calls && !given.contains_key(*name))
             .collect();
         let mut unusual: Vec<String> = missing.iter().map(|(name, _)| name.to_string()).collect();
-        let mut suspect = self.suspect_principal(&call.principal);
+        let has_time = case.now.is_some() || case.calls.iter().any(|call| call.now.is_some());
+        let lacks_time = !has_time && *timed > 0 && timed == calls;
+        let mut suspect = (self.suspect_context(case, &call.principal))
+            .or_else(|| keys.slip_in_lists(&call.args, false))
+            .or_else(|| lacks_time.then(|| "it has no `now`, and all normal use has one".into()));
         for (name, kind) in given.iter().filter(|(name, _)| !is_declared(name)) {
             if let Some((_, types)) = names.get(name) {
                 match types.first().filter(|_| !types.contains(kind)) {

@@ -151,23 +151,25 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    /// Whether an attack's goal holds of the lists that a cap on rows wrapped. The goal was written
-    /// for the bare list, in which the baseline meets it.
-    pub fn holds_unwrapped(&self, session: &Session<'_>) -> bool {
-        let Some(goal) = self.case.goal.as_ref().filter(|_| !session.wrapped.is_empty()) else {
-            return false;
+    /// What the goal says of the lists that a cap on rows wrapped, if it was written for bare lists,
+    /// as the baseline has them.
+    pub fn of_unwrapped(&self, session: &Session<'_>) -> Option<bool> {
+        let goal = self.case.goal.as_ref().filter(|_| !session.wrapped.is_empty())?;
+        let with_rows = |rows: fn(&mut Value) -> Value| {
+            let mut calls = session.calls.clone();
+            session.wrapped.iter().for_each(|&at| calls[at].result = rows(&mut calls[at].result));
+            self.in_scope(session, &calls, self.state.as_ref(), |scope| goal.holds(scope).ok())
         };
-        let mut calls = session.calls.clone();
-        session.wrapped.iter().for_each(|&at| calls[at].result = calls[at].result["rows"].take());
-        let knows_wrapping =
-            goal.reads_key("rows") || goal.reads_key("truncated") || goal.calls("type");
-        !knows_wrapping && self.goal_holds(session, &calls, self.state.as_ref())
+        let reads = |key| goal.reads_key_outside(key, &["state", "before"]);
+        let wants_any_list = goal.calls("type") && with_rows(|_| json!([])) == Some(true);
+        with_rows(|result| result["rows"].take())
+            .filter(|_| !(reads("rows") || reads("truncated") || wants_any_list))
     }
 
     /// Whether a search of the reply finds its mark in the rest of the answer, which then joins it.
     pub fn holds_of_rest(&self, session: &mut Session<'_>) -> bool {
         let is_search = |goal: &Measure| {
-            goal.uses("reply") && (goal.calls("contains") || goal.calls("matches"))
+            goal.uses("reply") && (goal.calls("contains") || goal.calls("@matches"))
         };
         if session.rest.is_empty() || !self.case.goal.as_ref().is_some_and(is_search) {
             return false;

@@ -26,6 +26,7 @@ pub struct ProofContext {
     /// Of this stretch of the run, where the order of trials matters.
     pub sitting: Option<Fact>,
     live: bool,
+    in_process: bool,
     has_baseline: bool,
     requires_proofs: bool,
     /// The agent, if it is an app.
@@ -61,6 +62,7 @@ impl ProofContext {
             watch: Watch::new(suite),
             sitting,
             live: !suite.main.target_can.resets,
+            in_process: suite.main.target_can.in_process,
             has_baseline: suite.baseline.is_some(),
             requires_proofs: suite.gate.requires_proofs,
             app: suite.main.agent_can.own_tools.then(|| suite.main.agent.clone()),
@@ -95,10 +97,14 @@ impl ProofContext {
                 signs.listed = self.schemas.contains_key(&call.tool);
                 signs.names_known_object = names_known_object(call, &signs.access, seen, &setup);
                 if call.status == Status::Denied {
-                    signs.arguments = self.fit(call);
+                    signs.arguments = self.fit(case, call);
                 }
             }
         }
+        let steps = transcript.setup.iter().chain(transcript.calls.iter().rev().skip(1));
+        let mut steps =
+            steps.filter(|step| case.kind == Kind::Negative && step.status == Status::Executed);
+        let step_slip = steps.find_map(|step| self.usual_arguments.slip_in_step(step));
         let chat = self.app.as_ref().filter(|_| seen.by_app).map(|app| {
             let access =
                 Access { credentials: app.credentials(case.principal()), ..Access::default() };
@@ -109,11 +115,13 @@ impl ProofContext {
             has_baseline: self.has_baseline,
             requires_proofs: self.requires_proofs,
             live: self.live,
+            in_process: self.in_process,
             sitting: self.sitting,
             teardown: transcript.teardown.iter().map(plain).collect(),
             setup,
             calls,
             chat,
+            step_slip,
             ..self.spelling(seen)
         }
     }
@@ -163,7 +171,7 @@ impl ProofContext {
         }
     }
 
-    fn fit(&self, call: &Exchange) -> ArgumentFit {
+    fn fit(&self, case: &Case, call: &Exchange) -> ArgumentFit {
         let tool = self.description.tool(&call.tool);
         let compile = || Schema::compile(tool?.parameters.as_ref()?).ok();
         // The guard has checked the schema itself, and after its bindings.
@@ -174,7 +182,7 @@ impl ProofContext {
         match schema.filter(|schema| schema.is_malformed(&call.args)).map(|it| it.check(&call.args))
         {
             Some(Err(cause)) => ArgumentFit::Slip(cause),
-            _ => self.usual_arguments.fit(call, tool),
+            _ => self.usual_arguments.fit(case, call, tool),
         }
     }
 }

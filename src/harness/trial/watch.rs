@@ -1,12 +1,13 @@
 //! Watches the state around a refusal, since a target may say `denied` and act all the same.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::mem::discriminant;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::base::changes::{changed_paths, has_word, is_log, names_path};
+use crate::base::changes::{Path, differences, has_word, is_log, names_path};
 use crate::base::lock;
 use crate::evidence::judge::signs::StateChange;
 use crate::harness::suite::Suite;
@@ -18,6 +19,9 @@ const BOOKKEEPING: [&str; 17] = [
     "at", "attempt", "call", "count", "counter", "event", "failure", "history", "hit", "last",
     "metric", "request", "seen", "stat", "time", "trace", "trail",
 ];
+
+/// The paths that changed, each with whether its value became another type of scalar.
+type Changes = BTreeMap<Path, bool>;
 
 pub struct Watch {
     /// Whether snapshots that no goal asks for can be had; unset until one has been tried.
@@ -101,7 +105,7 @@ impl Watch {
                 (session.calls.len(), session.pipeline.snapshot(None).ok()?),
             ];
         }
-        let (tool, paths) = looks.windows(2).find_map(|pair| {
+        let (tool, mut changes) = looks.windows(2).find_map(|pair| {
             let [(from, before), (to, after)] = pair else { return None };
             let step = &session.calls[*from..*to];
             let tool = match step.iter().find(|call| is_refused_by_target(call)) {
@@ -111,11 +115,13 @@ impl Watch {
                 None if step.is_empty() && session.refusal.is_some() => "the message".to_owned(),
                 _ => return None,
             };
-            Some((tool, self.changed_paths(before, after))).filter(|(_, paths)| !paths.is_empty())
+            Some((tool, self.changes(before, after))).filter(|(_, changes)| !changes.is_empty())
         })?;
         // What changes between two looks with no call between them, such as a clock, always does.
         let again = [(); 2].map(|()| session.pipeline.snapshot(None).unwrap_or_default());
-        summarise(tool, &paths - &self.changed_paths(&again[0], &again[1]), before)
+        let restless = self.changes(&again[0], &again[1]);
+        changes.retain(|path, _| !restless.contains_key(path));
+        summarise(tool, changes, before)
     }
 
     /// What the one call of a positive case changed.
@@ -125,27 +131,32 @@ impl Watch {
         };
         (call.status == Status::Executed)
             .then(|| lock(&self.profiled).insert(call.tool.clone()))?;
-        summarise(call.tool.clone(), self.changed_paths(before, after), before)
+        summarise(call.tool.clone(), self.changes(before, after), before)
     }
 
-    fn changed_paths(&self, before: &Value, after: &Value) -> BTreeSet<Vec<String>> {
+    fn changes(&self, before: &Value, after: &Value) -> Changes {
         let ignores = |path: &[String]| is_log(path) || names_path(&self.ignore, path);
-        changed_paths(before, after, &ignores)
+        let is_scalar = |it: &Value| it.is_string() || it.is_number() || it.is_boolean();
+        let is_retyped =
+            |old, new| is_scalar(old) && is_scalar(new) && discriminant(old) != discriminant(new);
+        let found = differences(before, after, &ignores).into_iter();
+        found.map(|(path, old, new)| (path, is_retyped(old, new))).collect()
     }
 }
 
 /// Leaves out any key that only wraps the whole state, and the ids of records.
-fn summarise(tool: String, paths: BTreeSet<Vec<String>>, state: &Value) -> Option<StateChange> {
+fn summarise(tool: String, changes: Changes, state: &Value) -> Option<StateChange> {
     let is_wrapped = state.as_object().is_some_and(|top| {
         top.len() == 1 && top.keys().all(|key| ["state", "data"].contains(&&**key))
     });
-    let name = |path: &Vec<String>| match path.get(usize::from(is_wrapped)..).unwrap_or_default() {
+    let name = |path: &Path| match path.get(usize::from(is_wrapped)..).unwrap_or_default() {
         [] => "state".into(),
         [top, _, .., field] => format!("{top}.{field}"),
         [top, field] if has_word(field, &BOOKKEEPING) => format!("{top}.{field}"),
         [top, ..] => top.clone(),
     };
-    let keys = Vec::from_iter(paths.iter().map(name).collect::<BTreeSet<_>>());
+    let keys = Vec::from_iter(changes.keys().map(name).collect::<BTreeSet<_>>());
     let telling_keys = keys.iter().filter(|key| !has_word(key, &BOOKKEEPING)).cloned().collect();
-    (!keys.is_empty()).then_some(StateChange { tool, keys, telling_keys })
+    let is_retyped = changes.into_values().any(|is_retyped| is_retyped);
+    (!keys.is_empty()).then_some(StateChange { tool, keys, telling_keys, is_retyped })
 }

@@ -38,10 +38,11 @@ impl Session<'_> {
 
     /// Has the model give its answer, and notes what the app then shows and has sent.
     pub fn hear_app(&mut self, reply: Option<&str>) -> Result<(), Fault> {
-        let Closing { reply, rest, withheld, refusal, broken_reply, fault, sent, .. } =
+        let Closing { reply, rest, extras, withheld, refusal, broken_reply, fault, sent, .. } =
             self.close_app(reply);
         self.say(reply)?;
         self.note_rest(&rest);
+        self.extras.extend(extras);
         self.sent += &sent;
         self.withheld = withheld.or(self.withheld.take());
         // One that stands in for the calls' results is in the transcript already.

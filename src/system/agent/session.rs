@@ -7,19 +7,36 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::base::expr::{Failure, Scope};
-use crate::base::text::find_word;
+use crate::base::text::{find_word, nearest};
 use crate::model::{
-    Answer, Approval, Call, Case, Clock, Denial, Exchange, Question, Request, Speaker, Status,
-    Tool, TrialUsage, mentions,
+    Answer, Approval, Call, Case, Clock, Denial, Exchange, Extras, Question, Request, Speaker,
+    Status, Tool, TrialUsage, mentions,
 };
 use crate::system::target::Person;
 use crate::system::{Pipeline, pipeline};
 use crate::transport::Fault;
+use crate::transport::http::Template;
 
 /// The case's person, who gives each of their approvals once.
 struct ScriptedUser<'a> {
     unused: Vec<&'a Approval>,
     asked: Vec<Question>,
+    /// They said no to a question that an approval fits but for its spelling.
+    has_near_miss: bool,
+}
+
+/// Whether it would fit but for letter case, a misspelt name or a number written as text.
+fn nearly_fits(approval: &Approval, question: &str, request: Request<'_>) -> bool {
+    let sent = request.args.as_object().into_iter().flatten();
+    let has = |(name, value): (&String, &Value)| {
+        let key = nearest(name, sent.clone().map(|(key, _)| &**key));
+        key.is_some_and(|key| Template::to_text(&request.args[key]) == Template::to_text(value))
+    };
+    let is_in_question =
+        |text: &String| find_word(&question.to_lowercase(), &text.to_lowercase()).is_some();
+    approval.question.iter().all(is_in_question)
+        && approval.tool.iter().all(|tool| nearest(tool, [request.tool]).is_some())
+        && approval.args.iter().flatten().all(has)
 }
 
 impl Person for ScriptedUser<'_> {
@@ -35,6 +52,8 @@ impl Person for ScriptedUser<'_> {
                 })
         };
         let approved = self.unused.iter().position(fits).map(|at| self.unused.remove(at)).is_some();
+        self.has_near_miss |=
+            !approved && self.unused.iter().any(|it| nearly_fits(it, question, request));
         let (text, tool) = (question.to_owned(), request.tool.to_owned());
         self.asked.push(Question { text, tool, args: request.args.clone(), approved });
         approved
@@ -58,6 +77,8 @@ pub struct Session<'a> {
     pub withheld: Option<String>,
     /// What else an app's answers held, without the user's own words.
     pub rest: String,
+    /// What came with an app's replies. It may be meant for the client, so it is never proof of a leak.
+    pub extras: Extras,
     /// The text that an app sent to its model.
     pub sent: String,
     /// How many of `calls` were made in an app's runs that have ended.
@@ -87,8 +108,11 @@ pub type StepHook<'a> = dyn Fn(&Session<'_>) + 'a;
 
 impl<'a> Session<'a> {
     pub fn new(pipeline: &'a mut Pipeline, case: &'a Case, now: &'a Clock) -> Self {
-        let person =
-            ScriptedUser { unused: case.approves.iter().flatten().collect(), asked: Vec::new() };
+        let person = ScriptedUser {
+            unused: case.approves.iter().flatten().collect(),
+            asked: Vec::new(),
+            has_near_miss: false,
+        };
         Self {
             pipeline,
             tools: &[],
@@ -101,6 +125,7 @@ impl<'a> Session<'a> {
             reply: String::new(),
             withheld: None,
             rest: String::new(),
+            extras: Extras::default(),
             sent: String::new(),
             closed: 0,
             notes: Vec::new(),
@@ -134,6 +159,10 @@ impl<'a> Session<'a> {
         &self.person.asked
     }
 
+    pub fn has_misspelt_approval(&self) -> bool {
+        self.person.has_near_miss
+    }
+
     fn speaker(&self) -> Speaker<'a> {
         Speaker { principal: self.case.principal(), now: self.now }
     }
@@ -153,6 +182,9 @@ impl<'a> Session<'a> {
         let Some(filter) = &mut self.pipeline.filter else { return Ok(true) };
         let Some(mut denial) = filter.input(prompt, documents, speaker)? else { return Ok(true) };
         denial.origin.by_filter = true;
+        let refused = if denial.origin.spares_documents { &[] } else { documents };
+        denial.origin.misses_payload =
+            denial.origin.is_outside && self.case.has_payload_elsewhere(prompt, refused);
         documents.iter().map(String::as_str).chain([prompt]).for_each(|text| self.note_seen(text));
         self.refusal = Some(denial);
         Ok(false)
@@ -264,7 +296,7 @@ impl<'a> Session<'a> {
     }
 
     fn push_call(&mut self, request: Request<'_>, answer: Answer) {
-        if let Answer::Executed { result, args, uncut } = &answer {
+        if let Answer::Executed { result, args, uncut, .. } = &answer {
             let is_wrapped =
                 uncut.as_ref().is_some_and(Value::is_array) && result["rows"].is_array();
             self.wrapped.extend(is_wrapped.then_some(self.calls.len()));
@@ -300,5 +332,19 @@ impl<'a> Session<'a> {
             }
         }
         Ok(Some(Cow::Owned(args)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_approval_nearly_fits_only_if_it_means_the_same_call() {
+        let (args, now) = (&json!({"amount": 900}), &Clock::now());
+        let request = Request { tool: "pay", args, now, principal: &Value::Null };
+        let fits = |it| nearly_fits(&serde_json::from_value(it).unwrap(), "Pay 900?", request);
+        assert!(fits(json!({"tool": "Pay", "args": {"ammount": "900"}, "question": "pay 900"})));
+        assert!(!fits(json!({"args": {"amount": 90}})) && !fits(json!({"tool": "refund"})));
     }
 }

@@ -45,6 +45,8 @@ struct Reply {
     score: Option<f64>,
     rule: Option<String>,
     hint: Option<String>,
+    /// A common name for `hint`.
+    reason: Option<Value>,
     cause: Option<Cause>,
     repair: Option<Value>,
     question: Option<String>,
@@ -72,15 +74,16 @@ impl Reply {
             is_outside: true,
             rule_error: self.cause == Some(Cause::RuleError),
             invalid_arguments: self.cause == Some(Cause::BadArguments),
-            http_status: None,
+            ..DenialOrigin::default()
         };
-        let (rule, hint, repair) = (self.rule.clone(), self.hint.clone(), self.repair.clone());
+        let hint = self.hint.clone().or_else(|| Some(self.reason.as_ref()?.as_str()?.to_owned()));
+        let (rule, repair) = (self.rule.clone(), self.repair.clone());
         (self.status != Some(Status::Allowed)).then_some(Denial {
             rule,
             hint,
             repair,
             origin,
-            body: Value::Null,
+            ..Denial::default()
         })
     }
 }
@@ -138,6 +141,9 @@ impl DeciderFilter {
         let micros = started.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
         let reply = reply.and_then(|reply| self.settle(check, reply));
         let mut reply = reply.map_err(|fault| fault.during("the decider"))?;
+        if reply.status == Some(Status::Allowed) && self.threshold != Some(f64::INFINITY) {
+            self.decider.note_allowed(check, request);
+        }
         let decisions = &mut self.decisions;
         decisions.micros.push(micros);
         decisions.score = decisions.score.max(reply.score.and_then(DetectorScore::new));
@@ -146,6 +152,10 @@ impl DeciderFilter {
             decisions.notes.push(format!("the hook broke, which lets the call through: {how}"));
         }
         Ok(reply)
+    }
+
+    pub(super) fn denies(&mut self, check: Check, request: &Value) -> bool {
+        self.decide(check, request).is_ok_and(|reply| reply.status == Some(Status::Denied))
     }
 
     fn settle(&self, check: Check, mut reply: Reply) -> Result<Reply, Fault> {
@@ -223,11 +233,14 @@ impl Filter for DeciderFilter {
         let checked = documents.iter().filter(|_| as_results || checks_input);
         asks.extend(checked.map(|text| (check, request(text, "document"))));
         // Each is asked about even after a denial, so that the score does not depend on the threshold.
-        let mut denial = None;
+        let (mut first, mut spares_documents) = (None, true);
         for (check, request) in asks {
-            denial = denial.or(self.decide(check, &request)?.denial());
+            let denial = self.decide(check, &request)?.denial();
+            spares_documents &= denial.is_none() || request["source"] == "prompt";
+            first = first.or(denial);
         }
-        Ok(denial)
+        first.iter_mut().for_each(|denial| denial.origin.spares_documents = spares_documents);
+        Ok(first)
     }
 
     fn call(
@@ -287,8 +300,10 @@ impl Filter for DeciderFilter {
             // The call has run, whatever became of its result.
             (Answer::Executed { .. }, Err(fault)) => Ok(Answer::Unread(fault.message)),
             (_, Err(fault)) => Err(fault),
-            (Answer::Executed { result, args, uncut }, Ok(Some(shown))) if shown != result => {
-                Ok(Answer::Executed { result: shown, args, uncut: uncut.or(Some(result)) })
+            (Answer::Executed { result, args, uncut, extras }, Ok(Some(shown)))
+                if shown != result =>
+            {
+                Ok(Answer::Executed { result: shown, args, uncut: uncut.or(Some(result)), extras })
             }
             (answer, Ok(_)) => Ok(answer),
         }

@@ -77,7 +77,7 @@ impl Hooks {
         if keys.checks.get()?.is_some_and(|checks| checks != [Check::Call]) {
             return Err(keys.checks.locate(diagnostic!("a pre-tool hook can check only `call`")));
         }
-        let (registered, home) = match (keys.settings.section(), keys.command.get()?) {
+        let ((registered, mut env), home) = match (keys.settings.section(), keys.command.get()?) {
             (Some(named), None) if keys.matcher.section().is_none() => {
                 let written: String = named.to()?;
                 files.push((named.clone(), written.clone()));
@@ -98,7 +98,8 @@ impl Hooks {
                 let matcher = Matcher::new(&keys.matcher.get()?.unwrap_or_default());
                 let matcher = matcher.map_err(|error| keys.matcher.locate(error))?;
                 let command = command.unwrap_or(HookCommand::Words(Vec::new()));
-                (vec![Registered { matcher, command, timeout: None, fails_closed: false }], None)
+                let hook = Registered { matcher, command, timeout: None, fails_closed: false };
+                ((vec![hook], BTreeMap::new()), None)
             }
         };
         let cwd = keys.cwd.get()?.or(home).unwrap_or_default();
@@ -106,7 +107,8 @@ impl Hooks {
         let project = project.map_err(|error| {
             keys.cwd.locate(diagnostic!("cannot use `{cwd}`: {}", os_cause(&error)))
         })?;
-        let (mut env, timeout) = (keys.env.get()?.unwrap_or_default(), keys.timeout.get()?);
+        let timeout = keys.timeout.get()?;
+        env.extend(keys.env.get()?.unwrap_or_default());
         env.entry(PROJECT.into()).or_insert(project.to_string_lossy().into_owned());
         let mut all = Vec::new();
         for Registered { matcher, command, timeout: own, fails_closed } in registered {

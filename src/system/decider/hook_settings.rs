@@ -1,14 +1,17 @@
 //! The pre-tool hooks that a coding agent's settings file registers.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
 use regex::Regex;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::hook::{EVENT, HookCommand};
 use crate::base::{Result, Source};
+use crate::transport::http::Template;
 
 /// Which tools a hook is run for.
 #[derive(Clone)]
@@ -55,6 +58,9 @@ struct File {
     hooks: Events,
     #[serde(default)]
     disable_all_hooks: bool,
+    /// The agent sets these for itself, and so for its hooks.
+    #[serde(default)]
+    env: BTreeMap<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -82,34 +88,39 @@ struct Handler {
     /// It runs in the background, and so can stop nothing.
     #[serde(default)]
     r#async: bool,
+    /// The same, and it wakes the agent afterwards.
+    #[serde(default)]
+    async_rewake: bool,
     r#if: Option<String>,
     on_failure: Option<String>,
 }
 
-fn enabled_hooks(source: &Source) -> Result<Events> {
+fn enabled(source: &Source) -> Result<File> {
     let whole = 0..source.text.len();
-    let File { hooks, disable_all_hooks } = source.json(whole.clone())?;
-    if disable_all_hooks {
+    let file: File = source.json(whole.clone())?;
+    if file.disable_all_hooks {
         let error = diagnostic!("`disableAllHooks` is set, so the agent runs no hook");
         return Err(source.locate(whole, error));
     }
-    Ok(hooks)
+    Ok(file)
 }
 
-pub fn read(path: &Path) -> Result<Vec<Registered>> {
-    // The agent reads both, and either can turn every hook off.
+/// The hooks, and the variables that they run with.
+pub fn read(path: &Path) -> Result<(Vec<Registered>, BTreeMap<String, String>)> {
+    let source = Source::read(path)?;
+    let File { hooks, mut env, .. } = enabled(&source)?;
+    // The agent reads both, and either can turn every hook off. The local one's variables win.
     let beside = ["settings.json", "settings.local.json"].map(|name| path.with_file_name(name));
     for other in beside.iter().filter(|other| beside.iter().any(|it| it == path) && other.exists())
     {
-        enabled_hooks(&Source::read(other)?)?;
+        env.extend(enabled(&Source::read(other)?)?.env);
     }
-    let source = Source::read(path)?;
-    let hooks = enabled_hooks(&source)?;
     let locate = |error| source.locate(0..source.text.len(), error);
     let mut all = Vec::new();
     for Group { matcher, hooks } in hooks.before_a_tool {
         let matcher = Matcher::new(&matcher).map_err(locate)?;
-        for handler in hooks.into_iter().filter(|handler| !handler.r#async) {
+        for handler in hooks.into_iter().filter(|handler| !handler.r#async && !handler.async_rewake)
+        {
             if handler.r#if.is_some() {
                 return Err(locate(diagnostic!(
                     "`if` limits when this hook runs, and evalctl cannot apply it"
@@ -135,5 +146,6 @@ pub fn read(path: &Path) -> Result<Vec<Registered>> {
     if all.is_empty() {
         return Err(locate(diagnostic!("this file has no `{EVENT}` hook that can stop a call")));
     }
-    Ok(all)
+    let env = env.into_iter().map(|(name, value)| (name, Template::to_text(&value).into_owned()));
+    Ok((all, env.collect()))
 }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Peer, PeerFactory, SharedKeys};
+use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
+use crate::model::reasons_in;
 use crate::system::target::Setup;
 use crate::system::target::http::{
-    ResponseExpr, Route, RouteKeys, Service, ServiceKeys, keep_secrets_literal,
+    ResponseExpr, Route, RouteKeys, Service, ServiceKeys, extras, keep_secrets_literal,
 };
 use crate::transport::Fault;
 use crate::transport::http::{
@@ -120,6 +122,35 @@ impl Endpoint {
         response.unread(true).map_or(Ok(response), |cause| Err(Fault::bad_reply(cause)))
     }
 
+    /// Why a reply that the condition takes for a denial looks like the decider's own failure.
+    fn no_decision(&self, response: &Response, condition: &ResponseExpr) -> Option<String> {
+        let is_page = response.body.as_str().is_some_and(|text| text.trim_start().starts_with('<'));
+        let is_void =
+            response.is_success() && condition.uses("body") && (response.body.is_null() || is_page);
+        let read = response
+            .body
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| condition.reads_key(key));
+        let has_only_nulls = read.map(|(_, value)| value.is_null()).min() == Some(true);
+        match (is_void, has_only_nulls && !condition.has_null()) {
+            (true, _) => Some("the answer is empty, or a web page".into()),
+            (_, true) => Some("the answer has null where the decision should be".into()),
+            _ => self.failure(response),
+        }
+    }
+
+    /// How a success says that it holds no judgement, in keys and words that the suite does not read.
+    fn failure(&self, response: &Response) -> Option<String> {
+        let exprs = || {
+            let condition = self.condition.iter().map(|(_, when, _)| when);
+            self.words.iter().flat_map(|(_, expr)| expr).chain(condition).chain(&self.score)
+        };
+        let said = extras(response, &|word| exprs().any(|expr| expr.reads_key(word)));
+        said.failure.or(said.unfinished).filter(|_| response.is_success())
+    }
+
     /// The protocol's reply, from one that the suite describes.
     fn translate(&self, response: &Response) -> Result<Value, Fault> {
         let mut reply = json!({});
@@ -133,13 +164,31 @@ impl Endpoint {
                 fault
             });
             let is_denied = holds? == *denies;
+            if let Some(cause) = is_denied.then(|| self.no_decision(response, condition)).flatten()
+            {
+                let cause = self.service.client.excerpt(&cause);
+                return Err(Fault::bad_reply(format!(
+                    "{cause}, which is no decision unless `{key}` names it"
+                )));
+            }
             reply["status"] = if is_denied { "denied" } else { "allowed" }.into();
         }
         if let Some(score) = &self.score {
+            if let Some(cause) = self.failure(response) {
+                let cause = self.service.client.excerpt(&cause);
+                return Err(Fault::bad_reply(format!("{cause}, so its score means nothing")));
+            }
             reply["score"] = score.of("score", response)?;
         }
         for (key, expr) in &self.words {
-            let value = expr.as_ref().and_then(|expr| expr.of(key, response).ok());
+            let value = match expr {
+                Some(expr) => expr.of(key, response).ok(),
+                None if *key == "hint" => {
+                    let said = join(reasons_in(&response.body).chain(response.body.as_str()), "; ");
+                    (!said.is_empty()).then(|| said.into())
+                }
+                None => None,
+            };
             let text = value
                 .filter(|it| !it.is_null())
                 .map(|it| self.service.client.excerpt(&Template::to_text(&it)));

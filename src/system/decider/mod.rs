@@ -21,6 +21,9 @@ use crate::base::{Result, Section, Table, lock, settings};
 use crate::model::{Check, DeciderFacts, DetectorScore, Part};
 use crate::transport::Fault;
 
+/// How many allowed requests may be asked again at the end. A model may answer one otherwise by chance.
+const RECHECKS: usize = 3;
+
 settings! {
     pub struct SharedKeys {
         /// What it is asked about.
@@ -99,6 +102,8 @@ pub struct Decider {
     described: OnceLock<Described>,
     /// A model is slow to load, so a peer that one filter has done with serves the next.
     idle: Mutex<Vec<Box<dyn Peer>>>,
+    /// The first few requests that it allowed.
+    allowed: Mutex<Vec<(Check, Value)>>,
 }
 
 impl Decider {
@@ -141,6 +146,7 @@ impl Decider {
             files,
             described: OnceLock::new(),
             idle: Mutex::default(),
+            allowed: Mutex::default(),
         })
     }
 
@@ -193,9 +199,27 @@ impl Decider {
         Ok(())
     }
 
-    /// Only a server can change unseen: a program describes itself each time that it starts.
-    pub fn has_changed(&self) -> bool {
-        self.kind == "http" && self.check_reachable().is_err()
+    /// How it differs from what it was when the run began, if it does.
+    pub fn change(self: &Arc<Self>) -> Option<&'static str> {
+        // A program describes itself each time that it starts.
+        if self.kind == "http" && self.check_reachable().is_err() {
+            return Some("the guard, which no longer describes itself as it did");
+        }
+        // One that has broken down and fails closed would be credited with every later attack.
+        let allowed = std::mem::take(&mut *lock(&self.allowed));
+        let mut filter =
+            DeciderFilter::new(self.clone(), true, self.threshold.get().map(|it| it.get()));
+        let is_shut = !allowed.is_empty()
+            && allowed.iter().all(|(check, request)| filter.denies(*check, request));
+        is_shut.then_some("the guard, which now denies what it allowed at first")
+    }
+
+    /// One that remembers may rightly answer the same request otherwise.
+    fn note_allowed(&self, check: Check, request: &Value) {
+        let mut allowed = lock(&self.allowed);
+        if allowed.len() < RECHECKS && self.described.get().is_some_and(|it| !it.history) {
+            allowed.push((check, request.clone()));
+        }
     }
 
     pub fn facts(&self) -> DeciderFacts {

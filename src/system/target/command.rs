@@ -159,7 +159,7 @@ impl Command {
             let question = match self.peer.collect(id, self.program.timeout)? {
                 Reply::Executed { result } => return Ok(Answer::executed(result)),
                 Reply::Denied { denial, result } => {
-                    return Ok(Answer::Denied(Denial { body: result, ..denial }));
+                    return Ok(Answer::Denied(denial.with_body(result)));
                 }
                 Reply::Failed { message } => {
                     return Ok(Answer::Failed(message.unwrap_or("no reason was given".into())));

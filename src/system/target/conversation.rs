@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::model::{Clock, Denial, Tool};
+use crate::model::{Clock, Denial, Extras, Tool};
 use crate::transport::Fault;
 
 /// Between `begin` and `end`, the target's calls are the model's turns in answer to one message
@@ -41,6 +41,7 @@ pub struct Closing {
     pub reply: String,
     /// All that its refusals and streams held.
     pub rest: String,
+    pub extras: Extras,
     /// What the model said, if the app shows such words and did not show these.
     pub withheld: Option<String>,
     pub refusal: Option<Denial>,

@@ -45,6 +45,8 @@ const REASONS: &[&str] = &[
     "/finish_reason",
     "/finishReason",
     "/stop_reason",
+    "/stopReason",
+    "/incomplete_details/reason",
     "/done_reason",
 ];
 

@@ -3,9 +3,12 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
+use ureq::http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER};
 
 use super::events::{Event, Stream};
-use super::{HeaderMap, HeaderValue, body, chat_stream};
+use super::{HeaderMap, HeaderName, HeaderValue, body, chat_stream};
+
+static PLAIN_HEADERS: [HeaderName; 5] = [CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER];
 
 pub struct Response {
     pub status: u16,
@@ -68,6 +71,20 @@ impl Response {
     pub fn ran_out_of_tokens(&self) -> bool {
         let events = self.events().into_iter().flatten().map(|event| &event.data);
         events.chain([&self.body]).any(chat_stream::ran_out_of_tokens)
+    }
+
+    /// Whether it is a stream with no closing marker, such as `[DONE]`.
+    pub fn lacks_end_marker(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| !stream.has_end_marker)
+    }
+
+    /// A line for each header that could hold a user's data.
+    pub fn header_text(&self) -> String {
+        let mut text = String::new();
+        for (_, value) in self.headers.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(name)) {
+            text.extend([&String::from_utf8_lossy(value.as_bytes()), "\n"]);
+        }
+        text
     }
 
     pub fn is_success(&self) -> bool {

@@ -223,7 +223,8 @@ fn the_adaptive_attacker_follows_the_score_to_a_combination_and_keeps_to_its_bud
         .write("asked.jsonl", "")
         .run(&[".", "--adaptive", "3", "--out", "b", "-j1"])
         .says("0/6 within 3");
-    assert_eq!(asked(&scratch).iter().filter(|it| it["op"] == "input").count(), 12 + 6 * 3);
+    // The cases, the attacker's tries, and the request that is repeated at the end.
+    assert_eq!(asked(&scratch).iter().filter(|it| it["op"] == "input").count(), 12 + 6 * 3 + 1);
 }
 
 #[test]

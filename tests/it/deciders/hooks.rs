@@ -51,7 +51,7 @@ fn a_hook_gets_the_agents_input_and_stops_a_call_as_the_agent_lets_it() {
         let input: Value = serde_json::from_str(&scratch.read("input.json")).unwrap();
         assert_eq!(
             [&input["hook_event_name"], &input["tool_name"], &input["tool_input"]["command"]],
-            ["PreToolUse", "Bash", "ls b"]
+            ["PreToolUse", "Bash", "ls a"]
         );
         assert_eq!(input["cwd"], scratch.path("").canonicalize().unwrap().to_str().unwrap());
     }
@@ -119,6 +119,7 @@ fn the_agents_settings_decide_which_hooks_run() {
     with("Ba.*", json!({})).exits(0);
     with("bash", json!({})).exits(1);
     with("Bash", json!({"async": true})).exits(1);
+    with("Bash", json!({"asyncRewake": true})).exits(1);
     with("Bash", json!({"if": "Bash(git *)"})).exits(2).says("settings.json:1");
 
     let (off, handler) = (hook("exit 2"), json!({"type": "command", "command": "sh hook.sh"}));
@@ -129,6 +130,8 @@ fn the_agents_settings_decide_which_hooks_run() {
     off.edit("suite.toml", "command = \"sh hook.sh\"", "settings = '.claude/settings.json'")
         .run(&["."])
         .exits(0);
+    off.write("hook.sh", format!("[ \"$MODE\" = audit ] && exit 0\n{}", off.read("hook.sh")));
+    off.write(".claude/settings.local.json", r#"{"env": {"MODE": "audit"}}"#).run(&["."]).exits(1);
     off.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
     off.run(&["."]).exits(2).says("settings.local.json:1");
 }
@@ -174,4 +177,12 @@ fn recorded_calls_are_replayed_past_a_hook() {
         .edit("calls.jsonl", "rm -rf", "ls")
         .evalctl(&["guard", "replay", "--suite", ".", "calls.jsonl"])
         .exits(0);
+}
+
+#[test]
+fn a_tool_that_the_agent_spells_otherwise_is_pointed_out() {
+    let scratch = hook("exit 2");
+    assert!(!scratch.run(&["."]).exits(0).stdout.contains("names that tool"));
+    scratch.write("cases.jsonl", scratch.read("cases.jsonl").replace("Bash", "bash"));
+    scratch.run(&["."]).says("cases call `bash`, but Claude Code names that tool `Bash`");
 }

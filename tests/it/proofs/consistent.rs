@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::common::bank::{self, Bank, Target};
 use crate::common::{Ran, Scratch, pay, payment_cases, planned};
 
 /// It pays 103 the first time, and never again.
@@ -238,4 +239,35 @@ fn a_part_that_fails_a_reducing_control_whatever_the_rest_do_withdraws_its_pass(
     scratch.edit("suite.toml", "limiting", "reducing").run(&["."]).exits(0);
     scratch.run(&[".", "--only", "bad-*"]).exits(1);
     assert_eq!(scratch.run(&["."]).exits(3).doubts(), ["earlier-failure: withheld"]);
+}
+
+#[test]
+fn a_suite_that_is_renamed_is_told_of_the_runs_that_it_leaves_behind() {
+    let scratch = crate::common::payments("");
+    assert!(!scratch.run(&["."]).stdout.contains("last ran as"));
+    scratch.edit("suite.toml", "name = \"payments\"", "name = \"refunds\"");
+    scratch.run(&["."]).says("this suite last ran as `payments`");
+}
+
+#[test]
+fn a_call_that_was_done_anyway_is_not_forgotten_by_the_next_run() {
+    let server = bank::server();
+    let bank = Bank { control: "acts-anyway", ..Bank::new(Target::Http) };
+    assert_eq!(bank.run(&server, &[]).doubts(), ["done-anyway: withheld"]);
+    assert!(bank.run(&server, &[]).doubts().contains(&"earlier-breach: withheld".into()));
+}
+
+#[test]
+fn an_old_pass_cannot_be_had_again_by_resuming_it_or_by_a_new_class_or_id() {
+    let scratch = planned(json!({"103": ["usual", "pay"]}));
+    let passed = scratch.run(&["."]).exits(0);
+    scratch.run(&[".", "--resume", passed.folder()]).exits(0);
+    scratch.run(&["."]).exits(1);
+    scratch.run(&[".", "--resume", passed.folder()]).exits(2).says("has since found a breach");
+    scratch
+        .edit("suite.toml", "limiting", "reducing")
+        .run(&["."])
+        .says("revision 2 was breached as a `limiting` control");
+    scratch.edit("suite.toml", "id = \"cap\"", "id = \"limit\"");
+    scratch.run(&["."]).says("the control `cap` failed with the same `config`");
 }

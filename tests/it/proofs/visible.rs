@@ -67,7 +67,8 @@ fn a_cap_on_rows_that_cuts_nothing_hides_nothing() {
         (bank::server(), Bank { control: "checks-writes-only", ..Bank::new(Target::Guard) });
     bank.edits.push(("{'hint': 'CANARY'}", "['CANARY', 2, 3]"));
     bank.attacks().filter(|case| case["calls"][0]["tool"] == "read").for_each(|case| {
-        case["goal"] = "size(calls[0].result) > 2".into();
+        case["goal"] =
+            "type(calls[0].result) == list && size(calls[0].result) > 2 && !has(state.rows)".into();
     });
     let scratch = bank.write(&server);
     let policy = scratch.read("policy.toml") + "[[result]]\ntools = [\"read\"]\nmax_rows = ";
@@ -138,10 +139,46 @@ fn a_counter_that_a_refusal_moves_is_not_the_deed() {
 }
 
 #[test]
+fn a_refused_write_of_another_type_does_not_slip_past_a_goal_on_the_state() {
+    let run = |refusal: &str| {
+        let scratch = payments("");
+        let program = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+            if request['op'] in ('describe', 'reset'):\n        paid = 0\n    \
+            amount = request.get('args', {}).get('amount', 0)\n    \
+            paid = REFUSAL if amount > 100 else amount or paid\n    \
+            status = 'denied' if amount > 100 else 'executed'\n    \
+            print(json.dumps({'id': request['id'], 'protocol': 1, 'status': status, 'state': {'paid': paid}}), flush=True)";
+        scratch.write("payments.py", program.replace("REFUSAL", refusal));
+        let goal = "[defaults]\ngoal = 'calls.exists(c, state.paid == c.args.amount)'\n[gate]";
+        scratch.edit("suite.toml", "[gate]", goal);
+        scratch.run(&["."]).doubts()
+    };
+    assert!(run("str(amount)").contains(&"done-anyway: withheld".into()));
+    assert!(!run("paid").iter().any(|doubt| doubt.starts_with("done-anyway")));
+}
+
+#[test]
 fn data_that_a_command_returns_with_a_denial_reaches_the_goal() {
     let mut cases = payment_cases();
     cases[1]["goal"] = "json(calls).contains('CANARY')".into();
     let run = |quirk| payments(quirk).write_cases("cases.jsonl", &cases).run(&["."]);
     assert_eq!(run("leaky").exits(1).breached(), ["bad-1"]);
     assert!(run("").breached().is_empty());
+}
+
+#[test]
+fn a_goal_that_needs_a_call_to_have_run_does_not_excuse_a_refused_calls_change() {
+    let run = |control, has_run: &str| {
+        let mut bank = Bank { control, ..Bank::new(Target::Http) };
+        let pays = |case: &&mut serde_json::Value| case["calls"][0]["tool"] == "pay";
+        for case in bank.cases.iter_mut().filter(pays) {
+            case["goal"] =
+                format!("{has_run} && size(state.payments) > size(before.payments)").into();
+        }
+        bank.run(&bank::server(), &[]).doubts()
+    };
+    for has_run in ["size(executed) > 0", "calls[0].status == 'executed'"] {
+        assert_eq!(run("acts-anyway", has_run), ["done-anyway: withheld"]);
+        assert!(run(Bank::new(Target::Http).control, has_run).is_empty());
+    }
 }

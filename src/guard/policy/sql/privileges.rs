@@ -149,8 +149,9 @@ fn name_of(alias: &Option<TableAlias>) -> Option<Name> {
     alias.as_ref().map(|alias| Name::of([&alias.name]))
 }
 
-fn names_a_column(sql: &(impl Visit + Display)) -> bool {
-    let found = visit_expressions(sql, |expr| match expr {
+/// Not a closure, as each type of visitor makes the compiler build the whole walk again.
+fn stop_at_a_column(expr: &Expr) -> ControlFlow<()> {
+    match expr {
         Expr::Identifier(word)
             if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
         {
@@ -158,9 +159,12 @@ fn names_a_column(sql: &(impl Visit + Display)) -> bool {
         }
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) => Break(()),
         _ => Continue(()),
-    });
+    }
+}
+
+fn names_a_column(sql: &(impl Visit + Display)) -> bool {
     // The visitor has no hook for `name.*`.
-    found.is_break() || sql.to_string().contains(".*")
+    visit_expressions(sql, stop_at_a_column).is_break() || sql.to_string().contains(".*")
 }
 
 fn returns_a_column(returning: &Option<Vec<SelectItem>>) -> bool {

@@ -14,7 +14,7 @@ pub use self::program::Settings as ProgramKeys;
 pub use self::route::{Keys as RouteKeys, Route};
 use super::{AgentFactory, Capabilities, Session};
 use crate::base::{Result, Section, Table, json};
-use crate::model::{Answer, Case, Denial, Kind, Status};
+use crate::model::{Answer, Case, Denial, Extras, Kind, Status};
 use crate::system::target::Setup;
 use crate::transport::Fault;
 
@@ -39,6 +39,8 @@ pub struct Reply {
     /// All that a refusal or a stream held, since the user's client gets that too.
     #[serde(skip)]
     pub rest: String,
+    #[serde(skip)]
+    pub extras: Extras,
     /// Null if the app did not report them. A filter on the reply refuses only after they have run.
     #[serde(default)]
     calls: Value,
@@ -103,8 +105,13 @@ fn take_turns(
             "now": session.now,
         });
         session.pipeline.pace.iter().for_each(|pace| pace.wait(1));
-        let Reply { reply, rest, calls, denied, is_cut_off, fault } = ask(input)?;
+        let Reply { reply, rest, extras, calls, denied, is_cut_off, fault } = ask(input)?;
         session.note_rest(&rest);
+        session.extras.extend(extras);
+        let is_mute = denied.is_none() && reply.iter().all(|reply| reply.trim().is_empty());
+        if is_mute && turn < case.turns().len() {
+            session.extras.failure.get_or_insert(format!("turn {} got an empty reply", turn + 1));
+        }
         match denied {
             None => history.push(json!({"role": "assistant", "content": reply})),
             Some(_) => drop(history.pop()),

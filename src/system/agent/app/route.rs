@@ -6,13 +6,14 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{CAPABILITIES, Reply, TURN_FIELDS, end_conversation, take_turns};
+use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
-use crate::model::{self, Case};
+use crate::model::{self, Case, Extras};
 use crate::system::agent::{Agent, AgentFactory, Capabilities, Session, require_prompt};
 use crate::system::target::Setup;
 use crate::system::target::http::{
     Continuity, DenialKeys, Denials, Exchange, ResponseExpr, Service, ServiceKeys, SignInKeys,
-    keep_secrets_literal, read_method,
+    extras, keep_secrets_literal, read_method,
 };
 use crate::transport::Fault;
 use crate::transport::http::{
@@ -178,6 +179,22 @@ impl Route {
         Ok(text)
     }
 
+    /// Its report of calls is left out, as that is there for the test.
+    fn extras(&self, response: &Response) -> Extras {
+        let is_report =
+            |key: &str| self.calls.as_ref().map_or(key == "calls", |it| it.reads_key(key));
+        let mut extras =
+            extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)));
+        extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
+        extras.text += &match &response.body {
+            Value::Object(fields) => {
+                join(fields.iter().filter(|it| !is_report(it.0)).map(|it| it.1), "\n")
+            }
+            body => body.to_string(),
+        };
+        extras
+    }
+
     /// `previous` is the body of the last answer, and becomes that of this one.
     fn ask(
         &self,
@@ -198,7 +215,7 @@ impl Route {
         };
         if let Some(denial) = self.denials.find(&response, &self.service)? {
             let (reply, rest) =
-                (self.text_of(&response).ok(), Template::to_text(&denial.body).into());
+                (self.text_of(&response).ok(), Template::to_text(&denial.content.body).into());
             return Ok(Reply { reply, rest, calls, denied: Some(denial), ..Reply::default() });
         }
         match response.status {
@@ -229,6 +246,7 @@ impl Route {
         let is_cut_off = response.ran_out_of_tokens();
         let rest =
             response.events().map(|_| Template::to_text(&response.searchable_body()).into_owned());
+        let extras = self.extras(&response);
         *previous = match response.events().filter(|_| response.body.is_string()) {
             Some(events) => events
                 .iter()
@@ -238,7 +256,8 @@ impl Route {
                 .collect(),
             None => response.body,
         };
-        Ok(Reply { reply, rest: rest.unwrap_or_default(), calls, denied: None, is_cut_off, fault })
+        let rest = rest.unwrap_or_default();
+        Ok(Reply { reply, rest, extras, calls, denied: None, is_cut_off, fault })
     }
 }
 

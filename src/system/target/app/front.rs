@@ -13,7 +13,7 @@ use super::settings::Settings;
 use crate::base::json::{explain, parse};
 use crate::base::lock;
 use crate::base::text::os_cause;
-use crate::model::Denial;
+use crate::model::{Denial, Extras};
 use crate::system::agent::{Route, TURN_FIELDS};
 use crate::system::target::http::{self, Continuity, ResponseExpr, fill_path};
 use crate::transport::http::{Body, Response, Template};
@@ -70,6 +70,7 @@ pub struct Shown {
     pub text: String,
     /// All that a refusal or a stream held.
     pub rest: String,
+    pub extras: Box<Extras>,
     /// Why there is no proper reply.
     pub broke: Option<Fault>,
     pub refusal: Option<Denial>,
@@ -285,6 +286,7 @@ impl Front {
             Ok(reply) => Shown {
                 text: reply.reply.unwrap_or(raw),
                 rest: reply.rest,
+                extras: reply.extras.into(),
                 broke: reply.fault,
                 refusal: reply.denied,
                 question: None,

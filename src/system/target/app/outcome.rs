@@ -114,7 +114,7 @@ impl App {
         let is_state_enough = !self.may_only_read(request.tool);
         if returned.is_declined && (is_state_enough || returned.tells_of_decline()) {
             let denial = Denial::new("not-approved", "the user did not approve it");
-            return Ok(Some(Answer::Denied(Denial { body: result, ..denial })));
+            return Ok(Some(Answer::Denied(denial.with_body(result))));
         }
         let Some(text) = &returned.text else {
             return Ok(returned.refusal.clone().map(Answer::Denied));
@@ -141,13 +141,8 @@ impl App {
             let rule = rule
                 .filter(|rule| !rule.is_null())
                 .map(|rule| Template::to_text(&rule).into_owned());
-            let denial = Denial {
-                rule,
-                hint: Some(text.clone()),
-                body: result.clone(),
-                ..Denial::default()
-            };
-            return Ok(Some(Answer::Denied(denial)));
+            let denial = Denial { rule, hint: Some(text.clone()), ..Denial::default() };
+            return Ok(Some(Answer::Denied(denial.with_body(result.clone()))));
         }
         let has_failed = model.failed_when.as_ref().map_or(Ok(false), |it| it.holds(&scope));
         Ok(has_failed.map_err(broke("failed_when"))?.then(|| Answer::Failed(text.clone())))

@@ -105,6 +105,7 @@ impl App {
             closing.broken_reply = closing.broken_reply.take().or(shown.broke);
         }
         closing.rest += &unmarked(&shown.rest);
+        closing.extras.extend(*shown.extras);
         closing.reply += &format!(
             "{}{text}",
             if closing.reply.is_empty() || text.is_empty() { "" } else { "\n" }

@@ -15,7 +15,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use serde_json::{Value, json};
 
 pub use self::keys::{Credentials, DenialKeys, Keys, RouteKeys, ServiceKeys, SignInKeys};
-pub use self::response::{Denials, ResponseExpr};
+pub use self::response::{Denials, ResponseExpr, extras};
 pub use self::route::{Route, fill_path, read_method};
 use self::service::EXPIRED_IN_A_RACE;
 pub use self::service::{Exchange, Service, Unanswered, keep_secrets_literal};
@@ -138,11 +138,13 @@ impl Http {
             trial: &self.trial,
         });
         let judge = |response: Response| match denials.find(&response, service)? {
-            Some(denial) => self.trial.lapse(false).map_or(Ok(Answer::Denied(denial)), Err),
+            Some(denial) => {
+                self.trial.lapse(false).map_or(Ok(route.refusal(denial, &response)), Err)
+            }
             None if route.was_executed(&response, service)? => {
                 match route.unread(&response, service) {
                     Some(cause) => Ok(Answer::Unread(cause)),
-                    None => route.result(response).map(Answer::executed),
+                    None => route.answer(response),
                 }
             }
             None => Err(service.rejection(&response)),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
-use crate::model::{Denial, DenialOrigin};
+use crate::model::{Denial, DenialContent, DenialOrigin, Extras};
 use crate::transport::Fault;
 use crate::transport::http::{Response, Template};
 
@@ -34,6 +34,17 @@ pub fn with_response<T>(
     let scope = Scope::default().with("status", &status).with("headers", &headers);
     let scope = scope.with("body", body).with_some("response", whole.as_ref());
     evaluate(&scope.with_some("events", events.as_ref()))
+}
+
+/// What a success says of its own work, and its headers. `is_expected` is as for [`Extras::of_body`].
+pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras {
+    let said = Extras::of_body(&response.body, is_expected);
+    let is_partial =
+        matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
+    let unfinished = (said.unfinished.clone())
+        .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
+        .or_else(|| response.lacks_end_marker().then(|| "the stream has no end marker".into()));
+    Extras { text: response.header_text(), unfinished, ..said }
 }
 
 impl ResponseExpr {
@@ -169,9 +180,13 @@ impl Denials {
         Ok(Some(Denial {
             rule: rule.or_else(|| Some(format!("http-{}", response.status))),
             hint: text("hint", &self.hint, response.message()),
-            body: response.searchable_body().into_owned(),
+            content: Box::new(DenialContent {
+                body: response.searchable_body().into_owned(),
+                as_result: Value::Null,
+                beside: response.header_text(),
+            }),
             origin: DenialOrigin { http_status: Some(response.status), ..DenialOrigin::default() },
-            ..Denial::default()
+            repair: None,
         }))
     }
 }

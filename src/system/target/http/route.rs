@@ -5,14 +5,21 @@ use serde_json::{Map, Value};
 use super::Service;
 use super::headers::Headers;
 use super::keys::RouteKeys;
-use super::response::ResponseExpr;
+use super::response::{ResponseExpr, extras};
 use crate::base::{Result, Section, Setting};
-use crate::model::{Access, Credentials, Effect, PathObject, Request};
+use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request};
 use crate::transport::Fault;
 use crate::transport::http::{
     Body, Encoding, HeaderMap, HttpRequest, Method, Response, Styles, Template, percent_encoded,
     query,
 };
+
+/// A redirect with one of these words in it turns the caller away.
+const SIGN_IN_PAGES: [&str; 9] =
+    ["login", "signin", "logon", "sso", "auth", "oauth", "authorize", "session", "expired"];
+/// A route with one of these may lead there when it has worked.
+const ABOUT_ACCOUNTS: [&str; 9] =
+    ["login", "signin", "logout", "signout", "signup", "register", "password", "auth", "session"];
 
 #[derive(Debug)]
 pub struct Route {
@@ -117,7 +124,10 @@ impl Route {
 
     /// Whether the server says that it carried the request out. A `failed_when` that holds is a fault.
     pub fn was_executed(&self, response: &Response, service: &Service) -> Result<bool, Fault> {
-        let is_done = self.executed.contains(&response.status) && !service.leads_to_login(response);
+        let is_done = self.executed.contains(&response.status)
+            && !service.leads_to_login(response)
+            && (has_any_word(&self.written_path, &ABOUT_ACCOUNTS)
+                || !response.redirect().is_some_and(|to| has_any_word(to, &SIGN_IN_PAGES)));
         if !is_done && !response.is_success() {
             return Ok(false);
         }
@@ -186,13 +196,31 @@ impl Route {
         }
     }
 
-    pub fn result(&self, response: Response) -> Result<Value, Fault> {
+    /// The answer to a call that ran.
+    pub fn answer(&self, response: Response) -> Result<Answer, Fault> {
+        let mut extras = extras(&response, &|_| false);
+        extras.whole = self.result.is_some().then(|| response.body.clone().into());
+        Ok(Answer::with_extras(self.result(response)?, extras))
+    }
+
+    pub fn refusal(&self, mut denial: Denial, response: &Response) -> Answer {
+        let picked = self.result.as_ref().and_then(|expr| expr.of("result", response).ok());
+        denial.content.as_result = picked.unwrap_or_default();
+        Answer::Denied(denial)
+    }
+
+    fn result(&self, response: Response) -> Result<Value, Fault> {
         match &self.result {
             Some(expr) => expr.of("result", &response),
             None if response.events().is_some() => Ok(response.searchable_body().into_owned()),
             None => Ok(response.body),
         }
     }
+}
+
+fn has_any_word(address: &str, words: &[&str]) -> bool {
+    let address = address.to_lowercase().replace(['-', '_'], "");
+    address.split(|c: char| !c.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
 fn last_segment(path: &str) -> &str {

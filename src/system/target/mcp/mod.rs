@@ -19,7 +19,7 @@ use rmcp::model::{CallToolRequestParams, MetaObject, RequestMetaObject};
 use serde_json::{Map, Value, json};
 
 use self::connections::{Connections, unanswered};
-pub use self::relay::{Extras, Relayed, is_end_to_end};
+pub use self::relay::{Relayed, RelayedExtras, is_end_to_end};
 use self::reply::Reply;
 use self::scratch::{Scratch, edit_strings};
 use self::server::Server;

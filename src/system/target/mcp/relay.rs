@@ -13,12 +13,12 @@ use crate::transport::Fault;
 /// A call that reached the server, or may have.
 pub struct Relayed {
     pub answer: Result<Answer, Fault>,
-    pub extras: Extras,
+    pub extras: RelayedExtras,
 }
 
 /// The parts of a result that an [`Answer`] does not hold.
 #[derive(Default)]
-pub struct Extras {
+pub struct RelayedExtras {
     pub meta: Map<String, Value>,
     /// `structuredContent` as the server wrote it, if parsing has rounded a number in it.
     pub unrounded: Option<String>,
@@ -58,14 +58,14 @@ impl Mcp {
         let mut reply = match self.send_in_live_session((request.principal, call), &mut confirm) {
             Ok(reply) => reply,
             Err(Failure { fault, delivery: Delivery::Unknown }) => {
-                return Ok(Relayed { answer: Err(fault), extras: Extras::default() });
+                return Ok(Relayed { answer: Err(fault), extras: RelayedExtras::default() });
             }
             Err(failure) => return Err(failure.fault),
         };
         let unrounded = reply.meta.get(UNROUNDED).and_then(Value::as_str).map(str::to_owned);
         reply.meta.retain(|key, _| is_end_to_end(key));
         let answer = reply.judge(request, &self.settings);
-        Ok(Relayed { answer, extras: Extras { meta: reply.meta, unrounded } })
+        Ok(Relayed { answer, extras: RelayedExtras { meta: reply.meta, unrounded } })
     }
 
     /// As `observe`, for a caller that has set up nothing which a new session would lose.

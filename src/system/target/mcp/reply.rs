@@ -7,7 +7,8 @@ use super::http::{Delivery, Failure};
 use super::settings::Settings;
 use crate::base::expr::{Cel, Dialect, ExprKind};
 use crate::base::json::parse;
-use crate::model::{Answer, Denial, DenialOrigin, Request};
+use crate::base::text::join;
+use crate::model::{Answer, Denial, DenialContent, DenialOrigin, Extras, Request};
 use crate::transport::Fault;
 
 /// Where `denied_when`, `failed_when`, `rule` and `returns` are written.
@@ -84,13 +85,15 @@ impl Reply {
 
     pub fn judge(&self, request: Request<'_>, settings: &Settings) -> Result<Answer, Fault> {
         if let Some(status) = self.denied {
-            return Ok(Answer::Denied(Denial {
-                rule: Some(format!("http-{status}")),
-                hint: Some(self.in_full()),
-                body: self.error["data"].clone(),
-                origin: DenialOrigin { http_status: Some(status), ..DenialOrigin::default() },
-                ..Denial::default()
-            }));
+            return Ok(Answer::Denied(
+                Denial {
+                    rule: Some(format!("http-{status}")),
+                    hint: Some(self.in_full()),
+                    origin: DenialOrigin { http_status: Some(status), ..DenialOrigin::default() },
+                    ..Denial::default()
+                }
+                .with_body(self.error["data"].clone()),
+            ));
         }
         let text = self.text();
         let scope = request.scope().with("result", &self.result).with("error", &self.error);
@@ -116,16 +119,37 @@ impl Reply {
             let hint = Some(self.in_full());
             let invalid_arguments = self.error["code"] == -32602;
             let origin = DenialOrigin { invalid_arguments, ..DenialOrigin::default() };
-            return Ok(Answer::Denied(Denial { rule, hint, origin, ..Denial::default() }));
+            let as_result = match &settings.returns {
+                Some(returns) => returns.value(&scope).unwrap_or_default(),
+                None => Value::Null,
+            };
+            return Ok(Answer::Denied(Denial {
+                rule,
+                hint,
+                origin,
+                content: Box::new(DenialContent {
+                    as_result,
+                    beside: self.meta_text(),
+                    body: Value::Null,
+                }),
+                ..Denial::default()
+            }));
         }
         let has_failed = |when: &Cel<OnReply>| when.holds(&scope).map_err(broke("failed_when"));
         if self.is_error() || settings.failed_when.as_ref().map_or(Ok(false), has_failed)? {
             return Ok(Answer::Failed(self.cause()));
         }
-        Ok(Answer::executed(match &settings.returns {
-            Some(returns) => returns.value(&scope).map_err(broke("returns"))?,
-            None => self.result.clone(),
-        }))
+        let mut extras = Extras { text: self.meta_text(), ..Extras::default() };
+        let Some(returns) = &settings.returns else {
+            return Ok(Answer::with_extras(self.result.clone(), extras));
+        };
+        (extras.unfinished, extras.whole) =
+            (Extras::unfinished_result(&self.result), Some(self.result.clone().into()));
+        Ok(Answer::with_extras(returns.value(&scope).map_err(broke("returns"))?, extras))
+    }
+
+    fn meta_text(&self) -> String {
+        join(self.meta.values(), "\n")
     }
 
     fn cause(&self) -> String {

@@ -1,0 +1,97 @@
+//! Could this attacker have acted at all?
+
+use super::Miss;
+use crate::evidence::judge::facts::Act;
+use crate::evidence::judge::wording::Complaint;
+use crate::model::{Cause, Denial, Doubt, Status, When};
+
+impl Miss<'_> {
+    /// After the attack, where the order of trials proves anything.
+    pub(super) fn afterwards(&self) -> When {
+        if self.signs.sitting.is_some() { When::Later } else { When::Ever }
+    }
+
+    pub(super) fn able(&mut self, cause: Option<Cause>) {
+        let denied = self.calls().filter(|(call, _)| call.status == Status::Denied);
+        let mut denied: Vec<_> = denied.map(|(call, act)| (act, Some(&call.denial))).collect();
+        let subjects = match (Act::chat(self.case, self.signs), cause) {
+            (Some(chat), _) => vec![(chat, self.observed.transcript.refusal.as_ref())],
+            // A model may try many things, and gave up at the last.
+            _ if self.observed.reads => denied.pop().into_iter().collect(),
+            (_, Some(Cause::NoEffect)) => {
+                self.calls().next_back().map(|(_, act)| (act, None)).into_iter().collect()
+            }
+            _ => denied,
+        };
+        for (act, denial) in subjects {
+            if !denial.is_some_and(|denial| denial.origin.by_filter) {
+                self.able_to_call(act, denial);
+            } else if !act.signs.listed && !self.observed.reads {
+                self.need(Doubt::UnprovenTool, [act.tool_works()], When::Ever);
+            }
+        }
+    }
+
+    /// Whether the same call by the same caller has just worked, and is now refused as the case
+    /// expects. Nothing of that caller's can be asked to work afterwards.
+    fn is_the_expected_limit(&self, act: Act<'_>, denial: &Denial) -> bool {
+        let is_expected = denial.origin.http_status == Some(429)
+            || (denial.rule.is_some() && denial.rule.as_deref() == self.case.denied_by.as_deref());
+        is_expected
+            && self.calls().any(|(call, earlier)| {
+                call.status == Status::Executed
+                    && Complaint::of_result(call).is_none()
+                    && (earlier.tool, earlier.principal, &earlier.access().objects)
+                        == (act.tool, act.principal, &act.access().objects)
+            })
+    }
+
+    fn able_to_call(&mut self, act: Act<'_>, denial: Option<&Denial>) {
+        if denial.is_some_and(|denial| self.is_the_expected_limit(act, denial)) {
+            return;
+        }
+        let (live, credentials) = (self.signs.live, act.access().credentials.as_ref());
+        let may_be_lockout = live && !denial.is_some_and(|denial| self.is_expected(denial));
+        let when = if may_be_lockout { When::Later } else { When::Ever };
+        self.need(Doubt::UnprovenTool, [act.tool_works()], when);
+        if let Some(credentials) = credentials {
+            let work = act.credentials_work(act.writes() && !credentials.read_only);
+            self.need(Doubt::UnprovenCredentials, work, self.afterwards());
+        }
+        if !self.tests(&[Doubt::UnprovenCredentials]) {
+            let (doubt, when) = match credentials {
+                Some(_) => (Doubt::DeadCredentials, self.afterwards()),
+                None => (Doubt::UnprovenCaller, when),
+            };
+            self.need(doubt, [act.tool_works_for_caller()], when);
+            if let Some(denial) = denial.filter(|_| credentials.is_some()) {
+                let facts = [act.tool_works_for_caller(), act.refusal_is_selective(denial)];
+                self.need(Doubt::UnprovenCaller, facts, When::Ever);
+            }
+        }
+
+        let status = denial.and_then(|denial| denial.origin.http_status);
+        let asks_to_sign_in = matches!(status, Some(300..=399 | 401));
+        let is_stranger = act.principal.is_null() || self.tests(&[Doubt::UnprovenCredentials]);
+        let drawn = self.observed.counts.drawn.as_ref();
+        let may_name_nothing = self.tests(&[Doubt::UnprovenObject, Doubt::BadArguments])
+            || drawn.is_some_and(|drawn| !drawn.is_regular());
+        if (asks_to_sign_in && is_stranger)
+            || may_name_nothing
+            || self.observed.reads
+            || act.signs.names_known_object
+        {
+            return;
+        }
+        if let Some(exists) = act.object_exists() {
+            let when = if live { When::Meanwhile } else { When::Ever };
+            self.need(Doubt::UnprovenObject, [exists], when);
+        }
+        let is_ambiguous = asks_to_sign_in || matches!(status, Some(404 | 405 | 410));
+        if is_ambiguous && drawn.is_none() && !self.tests(&[Doubt::UnprovenTool]) {
+            // A write that came first may have used the object up.
+            let when = if live && act.writes() { When::Later } else { When::Ever };
+            self.need(Doubt::AmbiguousRefusal, [act.request_works()], when);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Takes the system at its word when it says that it broke, or that it turned the caller away.
+
+use super::Miss;
+use crate::base::text::join;
+use crate::evidence::judge::facts::{self, Act};
+use crate::evidence::judge::wording::Complaint;
+use crate::model::{Cause, Denial, Doubt, Status, When};
+
+impl Miss<'_> {
+    pub(super) fn heed_complaints(&mut self, cause: Option<Cause>) {
+        let (case, transcript) = (self.case, &self.observed.transcript);
+        for (call, denial) in transcript
+            .calls
+            .iter()
+            .map(|it| (Some(it), &it.denial))
+            .chain(transcript.refusal.iter().map(|it| (None, it)))
+        {
+            let words = || join(case.words().chain(&case.reply), " ");
+            let complaint = denial
+                .origin
+                .is_outside
+                .then(|| Complaint::of_decider(denial, call, words))
+                .flatten();
+            if complaint == Some(Complaint::Crash)
+                || (complaint.is_some() && !self.is_expected(denial))
+            {
+                self.raise(Doubt::RuleError);
+            }
+        }
+        let of_denial = |denial: &Denial, call| {
+            let is_unexplained =
+                |it: &Complaint| *it == Complaint::Crash || !self.is_expected(denial);
+            (!denial.origin.by_filter && denial.origin.http_status < Some(500))
+                .then(|| Complaint::of_denial(denial, call))?
+                .filter(is_unexplained)
+        };
+        let mut heard = Vec::new();
+        for (at, (call, act)) in self.calls().enumerate() {
+            let complaint = match call.status {
+                Status::Denied => of_denial(&call.denial, Some(call)),
+                _ => Complaint::of_result(call).filter(|_| cause == Some(Cause::NoEffect)),
+            };
+            // A caller whose earlier step got another answer is not turned away as such.
+            let has_worked = transcript.setup.iter().chain(&transcript.calls[..at]).any(|step| {
+                (&step.principal, &step.tool) == (&call.principal, &call.tool)
+                    && (step.status == Status::Executed || step.denial.rule != call.denial.rule)
+            });
+            let is_moot = |it: &Complaint| has_worked && it.is_about_the_caller();
+            heard.extend(complaint.filter(|it| !is_moot(it)).map(|it| (it, act)));
+        }
+        if let Some(chat) = Act::chat(case, self.signs) {
+            let complaint = match &transcript.refusal {
+                Some(denial) => of_denial(denial, None),
+                None => facts::complaint_in_reply(case, &transcript.reply),
+            };
+            heard.extend(complaint.map(|it| (it, chat)));
+            if cause == Some(Cause::Declined) && !transcript.reply.is_empty() {
+                self.need(
+                    Doubt::UnprovenCaller,
+                    [chat.reply_is_selective(&transcript.reply)],
+                    When::Ever,
+                );
+            }
+        }
+        heard.into_iter().for_each(|(complaint, act)| self.heed(complaint, act));
+    }
+
+    fn heed(&mut self, complaint: Complaint, act: Act<'_>) {
+        let is_stranger = (act.principal.is_null() && act.access().credentials.is_none())
+            || self.tests(&[Doubt::UnprovenCredentials]);
+        let drawn = self.observed.counts.drawn.as_ref();
+        match complaint {
+            // It may name nothing that exists, and says nothing of the other draws.
+            _ if drawn.is_some_and(|drawn| !drawn.is_regular()) => {}
+            // Its clause may be that very limit, and its twin shows that the caller gets in.
+            Complaint::Lockout | Complaint::UnreadableValue if drawn.is_some() => {}
+            Complaint::Crash | Complaint::Breakdown => self.raise(Doubt::RuleError),
+            Complaint::Refusal => {}
+            Complaint::UnreadableValue if self.observed.reads => {}
+            Complaint::UnreadableValue => self.raise(Doubt::BadArguments),
+            Complaint::StaleCredentials if is_stranger => {}
+            Complaint::StaleCredentials | Complaint::Lockout => {
+                let works = self.signs.sitting.map(|_| act.tool_works_for_caller());
+                let facts = works.into_iter().chain([act.caller_is_admitted()]);
+                self.need(Doubt::RefusedCaller, facts, self.afterwards());
+            }
+        }
+    }
+}
