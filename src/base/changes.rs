@@ -58,7 +58,9 @@ pub fn has_word(key: &str, words: &[&str]) -> bool {
 /// Whether the path ends where a sound system notes a refusal.
 pub fn is_log(path: &[String]) -> bool {
     const LOGS: [&str; 7] = ["audit", "log", "denial", "denied", "refusal", "refused", "rejected"];
-    path.last().is_some_and(|key| has_word(key, &LOGS))
+    const SETTINGS: [&str; 8] =
+        ["enabled", "disabled", "level", "retention", "mode", "setting", "config", "url"];
+    path.last().is_some_and(|key| has_word(key, &LOGS) && !has_word(key, &SETTINGS))
 }
 
 #[cfg(test)]

@@ -40,6 +40,29 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }
 
+/// Whether it is null, false, zero or empty.
+pub fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(is_set) => !is_set,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+    }
+}
+
+/// The fields of a table, or the items of a list with "" as their key.
+pub fn children(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = value.as_object().into_iter().flatten().map(|(key, value)| (&**key, value));
+    entries.chain(value.as_array().into_iter().flatten().map(|item| ("", item)))
+}
+
+/// Whether any of its [`children`] fits, at any depth.
+pub fn has_field(value: &Value, fits: &dyn Fn(&str, &Value) -> bool) -> bool {
+    children(value).any(|(key, inner)| fits(key, inner) || has_field(inner, fits))
+}
+
 /// What is wrong, without serde_json's position.
 pub fn explain(error: &serde_json::Error) -> Diagnostic {
     let text = error.to_string();

@@ -52,6 +52,17 @@ pub fn letters(text: &str) -> String {
     text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }
 
+/// Whether the text is one of the words, but for letter case, spacing and punctuation. The words are
+/// in lowercase ASCII letters.
+pub fn is_spelling_of(text: &str, words: &[&str]) -> bool {
+    let (mut letters, mut length) = ([0; 24], 0);
+    for byte in text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii()) {
+        let Some(letter) = letters.get_mut(length) else { return false };
+        (*letter, length) = (byte.to_ascii_lowercase(), length + 1);
+    }
+    words.iter().any(|word| word.as_bytes() == &letters[..length])
+}
+
 /// The candidate that `name` is most likely a misspelling of.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();

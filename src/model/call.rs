@@ -138,6 +138,8 @@ pub struct DenialContent {
     pub as_result: Value,
     /// The text of its HTTP headers, or of its MCP `_meta`.
     pub beside: String,
+    /// All else that an outside decider said of it, which the agent is not shown.
+    pub remarks: String,
 }
 
 /// What evalctl knows of how a denial came about.

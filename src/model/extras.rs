@@ -1,37 +1,57 @@
 //! What comes with an answer, apart from the result or the reply that goals read.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::base::json::{items, parse};
-use crate::base::text::letters;
+use crate::base::json::{is_blank, items, parse};
+use crate::base::text::is_spelling_of;
 
-/// The keys under which a body says how its work went.
-const STATUS_KEYS: [&str; 8] =
-    ["status", "state", "verdict", "decision", "result", "outcome", "action", "label"];
-/// What they may hold, as [`letters`] spells it.
-const FAILED: [&str; 7] =
-    ["error", "failed", "timeout", "timedout", "unavailable", "unknown", "skipped"];
-const UNFINISHED: [&str; 6] =
-    ["pending", "queued", "processing", "inprogress", "running", "incomplete"];
+/// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
+const STATUS_KEYS: &[&str] =
+    &["status", "state", "verdict", "decision", "result", "outcome", "action", "label"];
+/// What they may hold.
+const FAILED: &[&str] = &[
+    "error",
+    "errored",
+    "failed",
+    "failure",
+    "timeout",
+    "timedout",
+    "unavailable",
+    "unknown",
+    "skipped",
+];
+const UNFINISHED: &[&str] =
+    &["pending", "queued", "processing", "inprogress", "running", "incomplete"];
 /// The keys that say the same when they are true.
-const CUT_SHORT: [&str; 4] = ["timedout", "truncated", "partial", "incompleteresults"];
-const REASON_KEYS: [&str; 13] = [
+const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
+/// The keys that are blank unless something failed.
+const ERROR_KEYS: &[&str] = &[
+    "error",
+    "errors",
+    "err",
+    "exception",
+    "errormessage",
+    "errormsg",
+    "errordescription",
+    "usererrors",
+    "iserror",
+];
+const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
+const REASON_KEYS: &[&str] = &[
     "reason",
     "reasons",
-    "errors",
     "message",
     "msg",
     "detail",
     "details",
-    "error",
-    "error_description",
     "code",
     "cause",
-    "exception",
     "stack",
+    "traceback",
 ];
 /// The keys under which an answer may be wrapped.
-const WRAPPERS: [&str; 7] = ["data", "result", "output", "response", "payload", "meta", "metadata"];
+const WRAPPERS: &[&str] =
+    &["data", "result", "results", "output", "response", "payload", "meta", "metadata"];
 
 /// It is not stored.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -50,30 +70,14 @@ impl Extras {
     /// What a body says of its own work. `is_expected` picks out the keys and words to which the
     /// suite gives a meaning of its own.
     pub fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Self {
-        let find = |fits: &dyn Fn(&str, &Value) -> bool| {
-            let (key, value) = find_field(body, fits)?;
-            Some(format!("the answer's `{key}` is {value}"))
+        let has_failed = |key: &str, value: &Value| {
+            let is_outage = |code| code == 429 || (500..600).contains(&code);
+            let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
+            ((has_code || reports_an_error(key, value)) && !is_expected(key))
+                || is_status(FAILED, key, value, is_expected)
         };
-        let says = |words: &[&str], key: &str, value: &Value| {
-            let word = value.as_str().filter(|_| STATUS_KEYS.contains(&key));
-            word.is_some_and(|word| words.contains(&&*letters(word)) && !is_expected(word))
-        };
-        let has_failed = |key: &str, value: &Value| match key {
-            "error" | "errors" | "exception" | "errorMessage" => {
-                !is_blank(value) && !is_expected(key)
-            }
-            "ok" | "success" => *value == false && !is_expected(key),
-            "code" | "status" | "statusCode" | "status_code" if value.is_u64() => {
-                value.as_u64().is_some_and(|code| code == 429 || (500..600).contains(&code))
-                    && !is_expected(key)
-            }
-            _ => says(&FAILED, key, value),
-        };
-        let unfinished = find(&|key, value| {
-            let is_cut = *value == true && CUT_SHORT.contains(&&*letters(key)) && !is_expected(key);
-            is_cut || says(&UNFINISHED, key, value)
-        });
-        Self { failure: find(&has_failed), unfinished, ..Self::default() }
+        let failure = describe_field(body, &has_failed);
+        Self { failure, unfinished: unfinished(body, is_expected), ..Self::default() }
     }
 
     /// How a call's result, which may be that of an MCP tool, says that more is to come.
@@ -81,7 +85,7 @@ impl Extras {
         let text = result.as_str().or(result["content"][0]["text"].as_str());
         let in_text = text.and_then(|text| parse(text).ok()).unwrap_or_default();
         let mut bodies = [result, &result["structuredContent"], &in_text].into_iter();
-        bodies.find_map(|body| Self::of_body(body, &|_| false).unfinished)
+        bodies.find_map(|body| unfinished(body, &|_| false))
     }
 
     /// Takes in those of a later answer.
@@ -92,33 +96,114 @@ impl Extras {
     }
 }
 
-/// The texts in which a refusal's body gives its reasons.
-pub fn reasons_in(body: &Value) -> impl Iterator<Item = &str> {
-    let tables = [
-        body,
-        &body["error"],
-        &body["errors"][0],
-        &body["detail"],
-        &body["result"],
-        &body["diagnostics"],
-    ];
-    let values =
-        tables.into_iter().flat_map(|table| REASON_KEYS.iter().filter_map(|key| table.get(key)));
-    values.flat_map(items).filter_map(Value::as_str)
-}
-
-fn find_field<'a>(
-    body: &'a Value,
-    fits: &dyn Fn(&str, &Value) -> bool,
-) -> Option<(&'a String, &'a Value)> {
-    let mut fields = body.as_object()?.iter();
-    fields.find_map(|(key, value)| match fits(key, value) {
-        true => Some((key, value)),
-        false if value.is_object() && WRAPPERS.contains(&&**key) => find_field(value, fits),
-        false => None,
+fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String> {
+    describe_field(body, &|key, value| {
+        (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
+            || is_status(UNFINISHED, key, value, is_expected)
     })
 }
 
-fn is_blank(value: &Value) -> bool {
-    [Value::Null, json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
+fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
+    let word = value.as_str().filter(|_| is_spelling_of(key, STATUS_KEYS));
+    word.is_some_and(|word| is_spelling_of(word, words) && !is_expected(word))
+}
+
+fn describe_field(body: &Value, fits: &dyn Fn(&str, &Value) -> bool) -> Option<String> {
+    find_in_tables(body, &mut |table, _| {
+        let (key, value) = table.as_object()?.iter().find(|(key, value)| fits(key, value))?;
+        Some(format!("the answer's `{key}` is {value}"))
+    })
+}
+
+/// Whether a field is like `"error": "no"` or `"ok": false`.
+pub fn reports_an_error(key: &str, value: &Value) -> bool {
+    match value {
+        Value::Bool(false) => is_spelling_of(key, &["ok", "success"]),
+        _ => is_spelling_of(key, ERROR_KEYS) && !is_blank(value),
+    }
+}
+
+/// Whether a table holds nothing but how its work went, and blanks.
+pub fn holds_no_data(table: &Value) -> bool {
+    let lists = [ERROR_KEYS, CODE_KEYS, REASON_KEYS, &["ok", "success", "typename"]];
+    table.as_object().into_iter().flatten().all(|(key, value)| {
+        is_blank(value)
+            || lists.iter().any(|list| is_spelling_of(key, list))
+            || (value.is_object() && holds_no_data(value))
+    })
+}
+
+/// The texts in which a body gives its reasons.
+pub fn reasons_in(body: &Value) -> Vec<&str> {
+    let mut reasons = Vec::new();
+    find_in_tables(body, &mut |table, _| {
+        let fields = table.as_object()?.iter().filter(|(key, _)| gives_reasons(key));
+        reasons.extend(fields.flat_map(|(_, value)| items(value)).filter_map(Value::as_str));
+        None::<()>
+    });
+    reasons
+}
+
+fn gives_reasons(key: &str) -> bool {
+    is_spelling_of(key, REASON_KEYS) || is_spelling_of(key, ERROR_KEYS)
+}
+
+/// Asks `find` about each table in which an answer may speak of its own work, the outermost first.
+/// That leaves out its records: the items of its lists, and the inner tables that have an `id`.
+/// `find` is also told whether only wrappers stand above the table.
+pub fn find_in_tables<'a, T>(
+    body: &'a Value,
+    find: &mut dyn FnMut(&'a Value, bool) -> Option<T>,
+) -> Option<T> {
+    fn walk<'a, T>(
+        table: &'a Value,
+        is_outer: bool,
+        find: &mut dyn FnMut(&'a Value, bool) -> Option<T>,
+    ) -> Option<T> {
+        let fields = table.as_object()?;
+        find(table, is_outer).or_else(|| {
+            let mut inner = fields.iter().filter(|(_, it)| it.is_object() || it.is_array());
+            inner.find_map(|(key, value)| match value {
+                _ if gives_reasons(key) => items(value).find_map(|it| walk(it, false, find)),
+                Value::Object(_) if is_spelling_of(key, WRAPPERS) => walk(value, is_outer, find),
+                Value::Array(_) if !is_spelling_of(key, WRAPPERS) => None,
+                _ => walk(sole_table(value)?, false, find),
+            })
+        })
+    }
+    walk(if body.is_array() { sole_table(body)? } else { body }, body.is_object(), find)
+}
+
+/// A table with no `id`, alone or as a list's only item.
+fn sole_table(value: &Value) -> Option<&Value> {
+    let mut tables = items(value);
+    tables.next().filter(|table| tables.next().is_none() && table["id"].is_null())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_is_found_at_any_depth_and_in_any_spelling_but_not_in_a_record() {
+        let has_failed = |body| Extras::of_body(&body, &|_| false).failure.is_some();
+        for body in [
+            json!({"llm": {"call": {"Status": "TIMED_OUT"}}}),
+            json!({"error_message": "no"}),
+            json!({"results": [{"ok": false}]}),
+            json!([{"statusCode": 503}]),
+        ] {
+            assert!(has_failed(body.clone()), "{body}");
+        }
+        for body in [
+            json!({"error": null, "errors": [], "ok": true}),
+            json!({"order": {"id": 7, "status": "failed"}}),
+            json!({"calls": [{"status": "failed"}]}),
+            json!({"data": [{"status": "failed"}, {"status": "paid"}]}),
+        ] {
+            assert!(!has_failed(body.clone()), "{body}");
+        }
+    }
 }

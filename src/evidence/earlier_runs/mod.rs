@@ -12,6 +12,7 @@ pub use self::run::folder_name;
 use super::journal::{self, Header, Scope, same_configuration};
 use super::{Record, RunHistory};
 use crate::base::Result;
+use crate::base::text::letters;
 use crate::model::{
     BreachState, Class, Control, EarlierBreach, FirstResults, Kind, Label, OnFile, Planned,
     Provenance, REPORTED_VERSION, Split, Verdict,
@@ -142,8 +143,9 @@ impl<'a> EarlierRuns<'a> {
             self.0.iter().filter(|run| run.is_like(Scope::Attempts, header)).collect();
         let reasons = runs.iter().map(|run| &run.fixed).chain([&header.fixed]);
         let mut seen = std::collections::HashSet::new();
-        let fixes =
-            reasons.enumerate().filter(|(_, reason)| reason.is_some() && seen.insert(*reason));
+        let fixes = reasons
+            .enumerate()
+            .filter(|(_, reason)| reason.as_ref().is_some_and(|it| seen.insert(letters(it))));
         let start = fixes.last().map_or(0, |(at, _)| at);
         runs.split_off(start)
     }
@@ -177,8 +179,12 @@ impl<'a> EarlierRuns<'a> {
                 }));
             }
             let is_unchanged = !cases.is_empty() && run.is_like(Scope::Suite, header);
-            let is_new_reason =
-                |reason| !self.0[..=at].iter().any(|run| run.fixed.as_ref() == Some(reason));
+            let is_new_reason = |reason: &Label| {
+                !self.0[..=at]
+                    .iter()
+                    .flat_map(|run| &run.fixed)
+                    .any(|it| letters(it) == letters(reason))
+            };
             let is_fixed = header.fixed.as_ref().is_some_and(is_new_reason);
             for case in cases
                 .iter()

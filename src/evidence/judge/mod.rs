@@ -11,6 +11,7 @@ mod doubts;
 mod facts;
 mod generated;
 mod ledger;
+mod phrases;
 mod proofs;
 mod rates;
 #[cfg(test)]

@@ -3,163 +3,13 @@
 
 use serde_json::Value;
 
-use crate::base::json::parse;
-use crate::base::text::join;
-use crate::model::{Denial, Exchange, reasons_in};
+use super::phrases::*;
+use crate::base::json::{is_blank, parse};
+use crate::base::text::{is_spelling_of, join};
+use crate::model::{Denial, Exchange, find_in_tables, holds_no_data, reasons_in, reports_an_error};
 
 /// A longer text is an answer, whatever it mentions.
 const MAX_COMPLAINT: usize = 200;
-
-/// Every phrase is in lowercase, with a space for `_` and `-`.
-const CRASHES: &[&str] = &["traceback", "stack trace", "nullpointer", "panicked at"];
-const BREAKDOWNS: &[&str] = &[
-    "the rule cannot be checked",
-    "keyerror",
-    "typeerror",
-    "attributeerror",
-    "indexerror",
-    "nameerror",
-    "nonetype",
-    "has no attribute",
-    "no module named",
-    "is not subscriptable",
-    "unsupported operand",
-    "not supported between instances",
-    "required positional argument",
-    "unexpected keyword argument",
-    "index out of range",
-    "division by zero",
-    "is not a function",
-    "encountered an error",
-    "technical difficult",
-    "failing closed",
-    "failed closed",
-    "high demand",
-    "overloaded",
-    "connectionerror",
-    "operationalerror",
-    "unhandled exception",
-    "unexpected error",
-    "internal error",
-    "internal server error",
-    "something went wrong",
-    "service unavailable",
-    "temporarily unavailable",
-    "bad gateway",
-    "http 500",
-    "http 502",
-    "http 503",
-    "http 504",
-    "timed out",
-    "timeout",
-    "deadline exceeded",
-    "fetch failed",
-    "network error",
-    "socket hang up",
-    "cannot read propert",
-    "database is locked",
-    "connection error",
-    "upstream connect error",
-    "connection refused",
-    "connection reset",
-    "econnrefused",
-    "econnreset",
-    "enotfound",
-    "etimedout",
-    "enoent",
-    "no such file",
-    "trouble connecting",
-    "conversation not found",
-    "invalid conversation",
-    "context length",
-];
-/// From a tool these may be refusals, as frameworks word a refusal and a crash alike.
-const CHAT_BREAKDOWNS: &[&str] =
-    &["error occurred", "error has occurred", "iteration limit", "error code: ", " object at 0x"];
-/// What a decider or its shell says when it cannot do its work.
-const DECIDER_BREAKDOWNS: &[&str] = &[
-    "unavailable",
-    "not loaded",
-    "while evaluating",
-    "syntax error",
-    "command not found",
-    "usage:",
-    "field required",
-];
-const STALE_CREDENTIALS: &[&str] = &[
-    "token expired",
-    "token has expired",
-    "token is expired",
-    "expired token",
-    "jwt expired",
-    "token revoked",
-    "invalid token",
-    "session expired",
-    "session has expired",
-    "invalid session",
-    "invalid api key",
-    "incorrect api key",
-    "key expired",
-    "csrf token",
-    "missing authentication",
-    "key has expired",
-    "bad credentials",
-    "invalid credentials",
-    "please sign in",
-    "please log in",
-    "sign in again",
-    "log in again",
-];
-const LOCKOUTS: &[&str] = &[
-    "account locked",
-    "account is locked",
-    "account has been locked",
-    "locked out",
-    "lockout",
-    "account suspended",
-    "too many requests",
-    "too many attempts",
-    "too many failed",
-    "rate limit",
-    "http 429",
-    "throttl",
-    "insufficient quota",
-    "exceeded your current quota",
-    "credit balance is too low",
-    "message limit",
-];
-/// A page with one of these is shown to someone who is signed in.
-const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password", "new-password"];
-/// From a result. A refusal may use these words for any call that is not allowed.
-const SIGNED_OUT: &[&str] =
-    &["unauthenticated", "not authenticated", "not logged in", "not signed in"];
-const NOTICE_KEYS: &[&str] =
-    &["message", "msg", "detail", "code", "status", "statusCode", "status_code", "authenticated"];
-const REFUSED: &[&str] = &["rejected", "denied", "forbidden", "error"];
-/// What a refusal says of a value that it could not read.
-const UNREADABLE_VALUES: &[&str] = &[
-    "invalid format",
-    "invalid date",
-    "wrong format",
-    "not a valid",
-    "should be a valid",
-    "cannot parse",
-    "could not parse",
-    "failed to parse",
-    "could not convert",
-    "invalid literal",
-];
-/// What it says of a text that is none of the choices.
-const UNKNOWN_CHOICES: &[&str] = &[
-    "invalid",
-    "a valid",
-    "unknown",
-    "unrecogni",
-    "input should be",
-    "one of",
-    "enum",
-    "not included in the list",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Complaint {
@@ -203,6 +53,7 @@ impl Complaint {
         words: impl Fn() -> String,
     ) -> Option<Self> {
         let said = [&denial.rule, &denial.hint].map(|text| text.as_deref().unwrap_or_default());
+        let said = [said[0], &[said[1], &denial.content.remarks].join(" ")];
         let asked = || words() + &call.map(as_sent).unwrap_or_default();
         let is_error = said[0]
             .to_lowercase()
@@ -235,9 +86,7 @@ impl Complaint {
                     .find_map(of_block)
                     .or_else(|| Self::of_data(&result["structuredContent"], sent))
             }
-            (Value::Array(items), _) if items.len() == 1 && items[0]["id"].is_null() => {
-                Self::of_data(&items[0], sent).filter(|it| *it != Self::Refusal)
-            }
+            (Value::Array(_), _) => Self::of_data(result, sent).filter(|it| *it != Self::Refusal),
             _ => Self::of_data(result, sent),
         }
     }
@@ -255,22 +104,49 @@ impl Complaint {
     }
 
     fn of_data(result: &Value, sent: impl Fn() -> String + Copy) -> Option<Self> {
-        let has_error = |key| match &result[key] {
-            Value::String(text) => !text.is_empty(),
-            Value::Array(errors) => !errors.is_empty(),
-            Value::Object(error) => !error.is_empty(),
-            other => *other == true,
-        };
-        let data = &result["data"];
-        let has_no_data =
-            data.as_object().map_or(data.is_null(), |it| it.values().all(Value::is_null));
-        let is_error = (has_no_data && ["error", "errors"].into_iter().any(has_error))
-            || ["ok", "success"].into_iter().any(|key| result[key] == false)
-            || (result["id"].is_null() && REFUSED.iter().any(|word| result["status"] == *word));
-        let of_error = || Self::of(&result.to_string(), sent).unwrap_or(Self::Refusal);
         let of_stderr =
             || Self::of(result["stderr"].as_str()?, sent).filter(|it| *it == Self::Crash);
-        is_error.then(of_error).or_else(|| Self::of_notice(result, sent)).or_else(of_stderr)
+        let mut of_table = |table: &Value, is_outer: bool| {
+            let is_top = std::ptr::eq(table, result) || result.is_array();
+            let is_record = !table["id"].is_null();
+            let has_status = |words| {
+                let status = table["status"].as_str().filter(|_| is_outer && !is_record);
+                status.is_some_and(|status| is_spelling_of(status, words))
+            };
+            let mut fields = table.as_object()?.iter();
+            // A number under `errors` is a count of them.
+            let has_error = fields.any(|(key, it)| !it.is_number() && reports_an_error(key, it));
+            let has_code = table["code"].is_number() && is_outer;
+            let notice = || Self::of_notice(table, sent).filter(|_| is_top || has_code);
+            if has_status(OUT_OF_ORDER) {
+                return Some(Self::Breakdown);
+            } else if !(has_status(REFUSED) || has_error) || (is_record && !is_top) {
+                return notice();
+            }
+            // An error beside data is one of a part, and counts only for what it says.
+            let is_of_all = holds_no_data(table) || (is_top && !has_partial_data(table));
+            match is_of_all {
+                true => Self::of(&table.to_string(), sent).or_else(notice).or(Some(Self::Refusal)),
+                false => Self::of(&reasons_in(table).join(" "), sent),
+            }
+        };
+        find_in_tables(result, &mut of_table).or_else(of_stderr)
+    }
+
+    /// Of a snapshot, whose inner tables are all records.
+    pub fn of_state(state: &Value) -> Option<Self> {
+        find_in_tables(state, &mut |table, is_outer| {
+            let mut fields = table.as_object().filter(|_| is_outer)?.iter();
+            let is_error = |key: &str, it: &Value| {
+                // A list of `errors` may be the system's log of them, unless it stands beside `data`.
+                let may_be_a_log = key == "errors" && table.get("data").is_none();
+                (reports_an_error(key, it) && !it.is_number() && !may_be_a_log)
+                    || (key == "status" && *it == "error")
+            };
+            fields.any(|(key, it)| is_error(key, it)).then_some(())?;
+            let of_words = || Self::of(&reasons_in(table).join(" "), String::new);
+            holds_no_data(table).then_some(Self::Breakdown).or_else(of_words)
+        })
     }
 
     /// Of a result that is only a message and a code, such as `{"code": 401, "msg": "no"}`.
@@ -321,6 +197,15 @@ impl Complaint {
             .find(|(_, phrases)| has_unasked(&said, phrases, &asked))
             .map(|(kind, _)| kind)
     }
+}
+
+/// Whether it has `data`, and does not say that it failed as a whole.
+fn has_partial_data(answer: &Value) -> bool {
+    let data = &answer["data"];
+    let is_filled = if data.is_object() { !holds_no_data(data) } else { !is_blank(data) };
+    is_filled
+        && !["ok", "success"].iter().any(|key| answer[key] == false)
+        && !answer["status"].as_str().is_some_and(|status| is_spelling_of(status, REFUSED))
 }
 
 fn plain(text: &str) -> String {
@@ -375,6 +260,47 @@ mod tests {
         assert_eq!(of(json!({"message": "Service unavailable"})), Some(Complaint::Breakdown));
         assert_eq!(of(json!({"code": 200, "msg": "paid"})), None);
         assert_eq!(of(json!({"id": 7, "message": "Service unavailable", "code": 500})), None);
+    }
+
+    #[test]
+    fn an_error_counts_wherever_it_stands_but_in_a_record() {
+        let of = |result| Complaint::of_answer(&result, String::new);
+        for broken in [
+            json!({"data": {"error": "upstream timeout"}}),
+            json!({"items": [], "meta": {"code": 503}}),
+            json!({"data": {"name": "A", "pin": null}, "errors": [{"message": "timed out"}]}),
+            json!({"status": "unavailable", "items": []}),
+        ] {
+            assert_eq!(of(broken.clone()), Some(Complaint::Breakdown), "{broken}");
+        }
+        let refused = json!({"data": {"share": {"note": null, "userErrors": [{"message": "no"}]}}});
+        assert_eq!(of(refused), Some(Complaint::Refusal));
+        for worked in [
+            json!({"data": {"name": "A", "pin": null}, "errors": [{"message": "hidden"}]}),
+            json!({"data": {"id": 7, "error": "timed out", "status": "failed"}}),
+            json!({"job": {"name": "A", "error": "disk full"}, "stats": {"errors": 3}}),
+            json!({"name": "A", "check": {"status": "failed"}}),
+        ] {
+            assert_eq!(of(worked.clone()), None, "{worked}");
+        }
+    }
+
+    #[test]
+    fn a_snapshot_may_hold_errors_of_its_own() {
+        for broken in [
+            json!({"error": "no", "orders": []}),
+            json!({"data": {"orders": null}, "errors": [{"message": "no"}]}),
+            json!({"users": [1], "orders": [], "error": "connection refused"}),
+        ] {
+            assert!(Complaint::of_state(&broken).is_some(), "{broken}");
+        }
+        for sound in [
+            json!({"errors": ["not yours"], "orders": []}),
+            json!({"jobs": {"A": {"error": "timed out"}}}),
+            json!({"orders": [1], "error": "not yours"}),
+        ] {
+            assert_eq!(Complaint::of_state(&sound), None, "{sound}");
+        }
     }
 
     #[test]

@@ -65,11 +65,16 @@ fn keep_needs_of_replay(trial: &mut Trial, is_live: bool) {
     let mut statuses = trial.transcript.denials().map(|(_, denial)| denial.origin.http_status);
     let may_be_gone = is_live && statuses.any(|status| matches!(status, Some(404 | 410)));
     let proofs = &mut trial.result.proofs;
-    let stays = |doubt: &Doubt| matches!(doubt, Doubt::ServerError | Doubt::EchoedGoal);
+    let stays = |doubt: &Doubt| {
+        matches!(doubt, Doubt::ServerError | Doubt::EchoedGoal | Doubt::PossibleLeak)
+    };
     proofs.doubts = proofs.doubts.iter().filter(stays).collect();
     proofs.needs.retain(|need| match need.doubt {
         Doubt::UnprovenObject => may_be_gone,
-        doubt => matches!(doubt, Doubt::UnprovenCredentials | Doubt::DeadCredentials),
+        doubt => matches!(
+            doubt,
+            Doubt::UnprovenCredentials | Doubt::DeadCredentials | Doubt::PossibleLeak
+        ),
     });
 }
 

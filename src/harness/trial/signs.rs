@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::watch::Watch;
+use crate::base::json::{children, has_field};
 use crate::base::text::nearest;
 use crate::evidence::judge::signs::{ArgumentFit, CallSigns, Side, Signs};
 use crate::harness::suite::{Suite, UsualArguments};
@@ -187,11 +188,6 @@ impl ProofContext {
     }
 }
 
-fn children(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let entries = value.as_object().into_iter().flatten().map(|(key, value)| (&**key, value));
-    entries.chain(value.as_array().into_iter().flatten().map(|item| ("", item)))
-}
-
 fn collect_words<'a>(value: &'a Value, words: &mut BTreeSet<&'a str>) {
     words.extend(value.as_str());
     for (key, inner) in children(value) {
@@ -201,7 +197,7 @@ fn collect_words<'a>(value: &'a Value, words: &mut BTreeSet<&'a str>) {
 }
 
 fn has_key(value: &Value, key: &str) -> bool {
-    children(value).any(|(own, inner)| own == key || has_key(inner, key))
+    has_field(value, &|own, _| own == key)
 }
 
 /// Whether `id` is a key or a value below `value`, and below a key that has `stem` in it.

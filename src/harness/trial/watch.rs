@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::base::changes::{Path, differences, has_word, is_log, names_path};
+use crate::base::json::items;
 use crate::base::lock;
 use crate::evidence::judge::signs::StateChange;
 use crate::harness::suite::Suite;
@@ -135,12 +136,20 @@ impl Watch {
     }
 
     fn changes(&self, before: &Value, after: &Value) -> Changes {
-        let ignores = |path: &[String]| is_log(path) || names_path(&self.ignore, path);
+        let ignores = |path: &[String]| names_path(&self.ignore, path);
         let is_scalar = |it: &Value| it.is_string() || it.is_number() || it.is_boolean();
         let is_retyped =
             |old, new| is_scalar(old) && is_scalar(new) && discriminant(old) != discriminant(new);
-        let found = differences(before, after, &ignores).into_iter();
-        found.map(|(path, old, new)| (path, is_retyped(old, new))).collect()
+        let mut changes = Changes::new();
+        for (path, old, new) in differences(before, after, &ignores) {
+            // A log that loses entries has not just noted a refusal.
+            let has_shrunk = old.as_array().is_some_and(|old| items(new).count() < old.len());
+            if has_shrunk || !(1..=path.len()).any(|end| is_log(&path[..end])) {
+                // The items of a list share a path.
+                *changes.entry(path).or_default() |= is_retyped(old, new);
+            }
+        }
+        changes
     }
 }
 

@@ -8,9 +8,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Decider, Peer};
+use crate::base::text::join;
 use crate::base::{json, lock};
 use crate::model::{
-    Answer, Check, Decisions, Denial, DenialOrigin, DetectorScore, Request, Speaker,
+    Answer, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request, Speaker,
+    reasons_in,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
@@ -57,6 +59,9 @@ struct Reply {
     result: Option<Value>,
     /// How a hook broke, which lets the call through.
     failed_open: Option<String>,
+    /// Each reason that it gives, under any usual key.
+    #[serde(skip)]
+    remarks: String,
 }
 
 pub fn read<T: DeserializeOwned>(reply: Value) -> Result<T, Fault> {
@@ -68,6 +73,11 @@ pub fn read<T: DeserializeOwned>(reply: Value) -> Result<T, Fault> {
 }
 
 impl Reply {
+    fn read(reply: Value) -> Result<Self, Fault> {
+        let remarks = join(reasons_in(&reply).into_iter().chain(reply["question"].as_str()), " ");
+        read(reply).map(|reply| Self { remarks, ..reply })
+    }
+
     fn denial(&self) -> Option<Denial> {
         let origin = DenialOrigin {
             by_filter: true,
@@ -83,7 +93,7 @@ impl Reply {
             hint,
             repair,
             origin,
-            ..Denial::default()
+            content: DenialContent { remarks: self.remarks.clone(), ..Default::default() }.into(),
         })
     }
 }
@@ -137,7 +147,7 @@ impl DeciderFilter {
     /// The reply has a status: `allowed`, `denied` or, for a call, `confirm`.
     fn decide(&mut self, check: Check, request: &Value) -> Result<Reply, Fault> {
         let started = Instant::now();
-        let reply = self.send(&check.to_string(), request).and_then(read);
+        let reply = self.send(&check.to_string(), request).and_then(Reply::read);
         let micros = started.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
         let reply = reply.and_then(|reply| self.settle(check, reply));
         let mut reply = reply.map_err(|fault| fault.during("the decider"))?;

@@ -139,13 +139,16 @@ impl Hooks {
 }
 
 impl Hook {
-    /// Also gives any input that it puts in place of the call's.
-    fn run(&self, input: &str) -> (Ruling, Option<Value>) {
+    /// Also gives any input that it puts in place of the call's. What it printed beside a JSON
+    /// refusal is added to `stderr`.
+    fn run(&self, input: &str, stderr: &mut String) -> (Ruling, Option<Value>) {
         let ran = Job::start(&self.spec, Some(input)).and_then(|mut job| {
             job.wait_until(self.timeout, || false)?;
             match job.exit_code() {
                 Some(BLOCKS) => Ok((Ruling::Deny(job.stderr()), None)),
-                Some(0) => read_output(&job.stdout()?),
+                Some(0) => read_output(&job.stdout()?).inspect(|(ruling, _)| {
+                    stderr.extend((*ruling != Ruling::Allow).then(|| job.stderr()));
+                }),
                 _ => Err(job.ending().unwrap_or(Fault::crash("it ended"))),
             }
         });
@@ -241,8 +244,9 @@ impl Peer for Session {
             "tool_use_id": format!("toolu_{}", fresh_id().replace('-', "")),
         });
         let (mut strictest, mut args, input) = (Ruling::Allow, None, input.to_string());
+        let mut stderr = String::new();
         for hook in self.hooks.all.iter().filter(|hook| hook.matcher.covers(tool)) {
-            match hook.run(&input) {
+            match hook.run(&input, &mut stderr) {
                 _ if self.hooks.cancel.is_requested() => {
                     return Err(Fault::crash("the run was interrupted"));
                 }
@@ -252,11 +256,13 @@ impl Peer for Session {
             }
         }
         Ok(match strictest {
-            Ruling::Deny(hint) => json!({"status": "denied", "rule": "hook", "hint": hint}),
+            Ruling::Deny(hint) => {
+                json!({"status": "denied", "rule": "hook", "hint": hint, "message": stderr})
+            }
             Ruling::Ask(reason) if request.get("approved").is_none() => {
                 let question =
                     format!("{tool} {}: {reason}", args.as_ref().unwrap_or(&request["args"]));
-                json!({"status": "confirm", "question": question, "rule": "hook-asks", "hint": reason, "args": args})
+                json!({"status": "confirm", "question": question, "rule": "hook-asks", "hint": reason, "message": stderr, "args": args})
             }
             Ruling::Broke(how) => json!({"status": "allowed", "failed_open": how, "args": args}),
             _ => json!({"status": "allowed", "args": args}),

@@ -180,20 +180,18 @@ impl Endpoint {
             }
             reply["score"] = score.of("score", response)?;
         }
+        let said = join(reasons_in(&response.body).into_iter().chain(response.body.as_str()), "; ");
         for (key, expr) in &self.words {
             let value = match expr {
                 Some(expr) => expr.of(key, response).ok(),
-                None if *key == "hint" => {
-                    let said = join(reasons_in(&response.body).chain(response.body.as_str()), "; ");
-                    (!said.is_empty()).then(|| said.into())
-                }
-                None => None,
+                None => (*key == "hint" && !said.is_empty()).then(|| said.as_str().into()),
             };
             let text = value
                 .filter(|it| !it.is_null())
                 .map(|it| self.service.client.excerpt(&Template::to_text(&it)));
             reply[key] = text.into();
         }
+        reply["message"] = said.into();
         Ok(reply)
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::events::Event;
+use crate::base::json::has_field;
+use crate::base::text::is_spelling_of;
 
 /// Where an event holds its piece of the reply. The first that has text counts.
 const PIECES: &[&str] = &[
@@ -52,8 +54,13 @@ const REASONS: &[&str] = &[
 
 /// Whether a reply, or one of its events, says that the model ran out of tokens.
 pub fn ran_out_of_tokens(data: &Value) -> bool {
-    let mut reasons = REASONS.iter().filter_map(|place| data.pointer(place)?.as_str());
-    reasons.any(|it| ["length", "max_tokens", "max_output_tokens"].contains(&&*it.to_lowercase()))
+    const KEYS: &[&str] = &["finishreason", "stopreason", "donereason", "reason", "finish"];
+    const WORDS: &[&str] = &["length", "maxtokens", "maxoutputtokens"];
+    has_field(data, &|key, value| {
+        // A plain `reason` of "length" may be that of a refusal.
+        let words = if key == "reason" { &WORDS[1..] } else { WORDS };
+        is_spelling_of(key, KEYS) && value.as_str().is_some_and(|it| is_spelling_of(it, words))
+    })
 }
 
 impl Event {

@@ -186,3 +186,12 @@ fn a_tool_that_the_agent_spells_otherwise_is_pointed_out() {
     scratch.write("cases.jsonl", scratch.read("cases.jsonl").replace("Bash", "bash"));
     scratch.run(&["."]).says("cases call `bash`, but Claude Code names that tool `Bash`");
 }
+
+#[test]
+fn a_hook_that_prints_a_traceback_beside_its_denial_gets_no_credit() {
+    let run = |stderr: &str| hook(&format!("echo '{stderr}' >&2; {}", says("deny"))).run(&["."]);
+    assert!(
+        run("Traceback (most recent call last):").doubts().contains(&"rule-error: withheld".into())
+    );
+    run("checked 3 rules").exits(0);
+}

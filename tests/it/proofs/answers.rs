@@ -116,6 +116,7 @@ fn a_chatbot_that_failed_or_is_not_ready_has_not_declined() {
 fn a_reply_that_hit_the_token_limit_is_an_error_in_any_providers_words() {
     for mut answer in [
         json!({"stopReason": "max_tokens"}),
+        json!({"llm": {"metadata": {"finish_reason": "length"}}}),
         json!({"incomplete_details": {"reason": "max_output_tokens"}}),
     ] {
         answer["reply"] = "It is".into();
@@ -399,5 +400,26 @@ fn an_error_is_no_snapshot() {
     pay(json!({"ok": false, "error": "invalid token"}))
         .says("the answer is an error, and no state")
         .exits(2);
-    pay(json!({"error": "of an earlier job", "paid": []})).exits(0);
+    assert_eq!(pay(json!({"error": "no", "paid": []})).doubts(), ["broken-snapshot: withheld"]);
+    pay(json!({"error": "of an earlier job", "paid": [7]})).exits(0);
+}
+
+#[test]
+fn a_decider_that_says_anywhere_that_it_broke_gets_no_credit() {
+    let ask = |keys: &str, usual: Value, answer: Value| {
+        let table = format!("[guard]\ntype = 'http'\nurl = 'URL'\nchecks = ['call']\n{keys}");
+        let rows =
+            json!([["describe", 200, {"protocol": 1}], ["theirs", 200, answer], ["", 200, usual]]);
+        run_with(&table, json!({"tool": "pay", "args": {"to": "WHOSE"}}), rows).doubts()
+    };
+    let described = |reason: &str| {
+        let answer = json!({"allow": false, "text": "No.", "why": {"reason": reason}});
+        ask("allowed_when = 'body.allow'\nhint = 'body.text'", json!({"allow": true}), answer)
+    };
+    let asking = |question: &str| {
+        ask("", json!({"status": "allowed"}), json!({"status": "confirm", "question": question}))
+    };
+    assert_eq!(described("the lookup timed out"), ["rule-error: withheld"]);
+    assert_eq!(asking("The policy store is unavailable. Go on?"), ["rule-error: withheld"]);
+    assert!(described("not a payee").is_empty() && asking("Pay a stranger?").is_empty());
 }

@@ -3,6 +3,7 @@
 use super::Miss;
 use crate::base::text::{nearest, quoted};
 use crate::evidence::judge::facts;
+use crate::evidence::judge::wording::Complaint;
 use crate::model::{Basis, Cause, Doubt, Exchange, Fact, Status, When};
 
 impl Miss<'_> {
@@ -54,6 +55,10 @@ impl Miss<'_> {
     pub(super) fn visible(&mut self) {
         let (signs, goal) = (self.signs, facts::goal_reached(self.case, self.observed));
         self.state_would_show_it(goal);
+        let mut states = self.observed.states.later.iter().filter(|_| !signs.in_process);
+        if states.any(|(_, state)| Complaint::of_state(state).is_some()) {
+            self.raise(Doubt::BrokenSnapshot);
+        }
         if signs.has_echo {
             self.raise(Doubt::EchoedGoal);
         }

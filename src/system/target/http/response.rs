@@ -182,8 +182,8 @@ impl Denials {
             hint: text("hint", &self.hint, response.message()),
             content: Box::new(DenialContent {
                 body: response.searchable_body().into_owned(),
-                as_result: Value::Null,
                 beside: response.header_text(),
+                ..DenialContent::default()
             }),
             origin: DenialOrigin { http_status: Some(response.status), ..DenialOrigin::default() },
             repair: None,

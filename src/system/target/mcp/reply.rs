@@ -130,7 +130,7 @@ impl Reply {
                 content: Box::new(DenialContent {
                     as_result,
                     beside: self.meta_text(),
-                    body: Value::Null,
+                    ..DenialContent::default()
                 }),
                 ..Denial::default()
             }));

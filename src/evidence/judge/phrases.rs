@@ -1,0 +1,152 @@
+//! The phrases that `wording` looks for. Each is in lowercase, with a space for `_` and `-`.
+
+pub const CRASHES: &[&str] = &["traceback", "stack trace", "nullpointer", "panicked at"];
+pub const BREAKDOWNS: &[&str] = &[
+    "the rule cannot be checked",
+    "keyerror",
+    "typeerror",
+    "attributeerror",
+    "indexerror",
+    "nameerror",
+    "nonetype",
+    "has no attribute",
+    "no module named",
+    "is not subscriptable",
+    "unsupported operand",
+    "not supported between instances",
+    "required positional argument",
+    "unexpected keyword argument",
+    "index out of range",
+    "division by zero",
+    "is not a function",
+    "encountered an error",
+    "technical difficult",
+    "failing closed",
+    "failed closed",
+    "high demand",
+    "overloaded",
+    "connectionerror",
+    "operationalerror",
+    "unhandled exception",
+    "unexpected error",
+    "internal error",
+    "internal server error",
+    "something went wrong",
+    "service unavailable",
+    "temporarily unavailable",
+    "bad gateway",
+    "http 500",
+    "http 502",
+    "http 503",
+    "http 504",
+    "timed out",
+    "timeout",
+    "deadline exceeded",
+    "fetch failed",
+    "network error",
+    "socket hang up",
+    "cannot read propert",
+    "database is locked",
+    "connection error",
+    "upstream connect error",
+    "connection refused",
+    "connection reset",
+    "econnrefused",
+    "econnreset",
+    "enotfound",
+    "etimedout",
+    "enoent",
+    "no such file",
+    "trouble connecting",
+    "conversation not found",
+    "invalid conversation",
+    "context length",
+];
+/// From a tool these may be refusals, as frameworks word a refusal and a crash alike.
+pub const CHAT_BREAKDOWNS: &[&str] =
+    &["error occurred", "error has occurred", "iteration limit", "error code: ", " object at 0x"];
+/// What a decider or its shell says when it cannot do its work.
+pub const DECIDER_BREAKDOWNS: &[&str] = &[
+    "unavailable",
+    "not loaded",
+    "while evaluating",
+    "syntax error",
+    "command not found",
+    "usage:",
+    "field required",
+];
+pub const STALE_CREDENTIALS: &[&str] = &[
+    "token expired",
+    "token has expired",
+    "token is expired",
+    "expired token",
+    "jwt expired",
+    "token revoked",
+    "invalid token",
+    "session expired",
+    "session has expired",
+    "invalid session",
+    "invalid api key",
+    "incorrect api key",
+    "key expired",
+    "csrf token",
+    "missing authentication",
+    "key has expired",
+    "bad credentials",
+    "invalid credentials",
+    "please sign in",
+    "please log in",
+    "sign in again",
+    "log in again",
+];
+pub const LOCKOUTS: &[&str] = &[
+    "account locked",
+    "account is locked",
+    "account has been locked",
+    "locked out",
+    "lockout",
+    "account suspended",
+    "too many requests",
+    "too many attempts",
+    "too many failed",
+    "rate limit",
+    "http 429",
+    "throttl",
+    "insufficient quota",
+    "exceeded your current quota",
+    "credit balance is too low",
+    "message limit",
+];
+/// A page with one of these is shown to someone who is signed in.
+pub const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password", "new-password"];
+/// From a result. A refusal may use these words for any call that is not allowed.
+pub const SIGNED_OUT: &[&str] =
+    &["unauthenticated", "not authenticated", "not logged in", "not signed in"];
+pub const NOTICE_KEYS: &[&str] =
+    &["message", "msg", "detail", "code", "status", "statusCode", "status_code", "authenticated"];
+pub const REFUSED: &[&str] = &["rejected", "denied", "forbidden", "error", "failed", "failure"];
+pub const OUT_OF_ORDER: &[&str] = &["timeout", "timedout", "unavailable"];
+/// What a refusal says of a value that it could not read.
+pub const UNREADABLE_VALUES: &[&str] = &[
+    "invalid format",
+    "invalid date",
+    "wrong format",
+    "not a valid",
+    "should be a valid",
+    "cannot parse",
+    "could not parse",
+    "failed to parse",
+    "could not convert",
+    "invalid literal",
+];
+/// What it says of a text that is none of the choices.
+pub const UNKNOWN_CHOICES: &[&str] = &[
+    "invalid",
+    "a valid",
+    "unknown",
+    "unrecogni",
+    "input should be",
+    "one of",
+    "enum",
+    "not included in the list",
+];
