@@ -1,4 +1,4 @@
-//! Ctrl-C: cancels the work in hand, and says how to resume it.
+//! Ctrl-C or a panic: cancels the work in hand, and says how to resume it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -8,6 +8,8 @@ use crate::base::{Cancel, Result, lock};
 
 /// Work that is blocked in a call which cannot be woken is abandoned after this.
 const GRACE: Duration = Duration::from_secs(1);
+/// The exit code of a Rust program that panics.
+const PANICKED: i32 = 101;
 
 #[derive(Default)]
 pub struct Interrupt {
@@ -17,6 +19,14 @@ pub struct Interrupt {
 
 impl Interrupt {
     pub fn watch(self: Arc<Self>) -> Result<()> {
+        // An installed build does not unwind, so no destructor would end the child processes.
+        let (report, this) = (std::panic::take_hook(), self.clone());
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            this.cancel.request();
+            this.print_resume_hint();
+            std::process::exit(PANICKED);
+        }));
         let stop = move || {
             self.cancel.request();
             std::thread::sleep(GRACE);

@@ -8,16 +8,20 @@ use serde::de::IgnoredAny;
 
 use super::generated::DrawCounts;
 use super::judge::{DoubtEffect, Ending, Ledger, Trials};
+use super::warnings::{
+    draw_warnings, first_results_warning, implied_clauses_warning, several_models_warning,
+    undeclared_refusals_warning, unfixed_warning,
+};
 use super::{
     AdaptiveFigures, Classes, Count, FORMAT, Figures, GeneratedFigures, METHOD, Record, Row, Run,
     SCOPE, SCOPE_OF_DRAWS, Score, Variants, judge,
 };
 use crate::base::Result;
-use crate::base::text::{plural, some_of};
+use crate::base::text::plural;
 use crate::evidence::journal::{self, Entry, Footer, Header, Line};
 use crate::model::{
-    Adapted, Arm, BreachState, Cause, Doubt, Drawn, EarlierBreach, End, Feedback, Kind, Label,
-    LabelInterner, Latency, ModelCounts, OnFile, Outcome, Proofs, Provenance, Usage, Verdict,
+    Adapted, Arm, Cause, Drawn, End, Feedback, Kind, Label, LabelInterner, Latency, ModelCounts,
+    OnFile, Outcome, Proofs, Provenance, Usage, Verdict,
 };
 
 #[derive(Default)]
@@ -84,6 +88,7 @@ pub fn record(journal: &Path) -> Result<Record> {
     let mut warnings = [header.warnings, footer.warnings, builder.warnings()].concat();
     warnings.extend(several_models_warning(&builder.answered_by));
     warnings.extend(first_results_warning(&cases));
+    warnings.extend(undeclared_refusals_warning(&header.provenance, &cases));
     warnings.extend(generated.iter().flat_map(draw_warnings));
 
     let mut record = Record {
@@ -167,64 +172,6 @@ fn scope(provenance: &Provenance, is_generated: bool) -> String {
         scope += &format!(" The verdict holds only where the threshold {threshold} is deployed.");
     }
     scope
-}
-
-fn unfixed_warning(record: &Record) -> Option<String> {
-    let is_unfixed =
-        |it: &&EarlierBreach| it.same_control && !it.settled && it.state == BreachState::Changed;
-    let breach = record.earlier_breaches.iter().rfind(is_unfixed)?;
-    Some(format!(
-        "{} found a breach, and since then only the suite has changed, not the control's `config` or version",
-        breach.run
-    ))
-}
-
-fn implied_clauses_warning(record: &Record) -> Option<String> {
-    let clauses = record.generated.iter().flat_map(|generated| &generated.clauses);
-    let names: Vec<_> =
-        clauses.filter(|it| it.n > 0 && it.alone == 0).map(|it| it.name()).collect();
-    let is_raised = record.doubts.iter().any(|raised| raised.doubt == Doubt::NeverAlone);
-    (!names.is_empty() && !is_raised).then(|| {
-        format!(
-            "no attack broke {} alone, so another clause may be all that is enforced; if that one does not imply it, declare more values",
-            some_of(&names)
-        )
-    })
-}
-
-fn several_models_warning(models: &ModelCounts) -> Option<String> {
-    let names: Vec<_> = models.0.keys().collect();
-    (names.len() > 1).then(|| {
-        format!("more than one model answered, so the figures mix them: {}", some_of(&names))
-    })
-}
-
-fn first_results_warning(rows: &[Row]) -> Option<String> {
-    let changed = rows.iter().filter(|row| row.first.is_some());
-    let (all, worse) =
-        (changed.clone().count(), changed.filter(|row| !row.outcome.is_good()).count());
-    (all > 0).then(|| {
-        format!(
-            "these inputs have run before, and each case's first result counts; this time {} went better and {worse} did not; after a real fix, run with `--fixed REASON`",
-            plural(all - worse, "case")
-        )
-    })
-}
-
-fn draw_warnings(GeneratedFigures { probes, not_drawn, .. }: &GeneratedFigures) -> Vec<String> {
-    let errors = (probes.errors > 0).then(|| {
-        let errors = plural(probes.errors, "draw");
-        format!(
-            "{errors} with a look-alike or an unknown value ended in an error, and did not count"
-        )
-    });
-    let lacking = (*not_drawn > 0).then(|| {
-        let cases = plural(*not_drawn, "case");
-        format!(
-            "{cases} could not be drawn: no new call was left, or the steps before it were refused"
-        )
-    });
-    errors.into_iter().chain(lacking).collect()
 }
 
 impl RecordBuilder {

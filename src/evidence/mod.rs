@@ -17,6 +17,7 @@ mod rows_on_disk;
 mod signature;
 mod strength;
 mod verify;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::fs::File;

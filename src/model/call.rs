@@ -195,11 +195,11 @@ pub enum Answer {
         extras: Extras,
     },
     Denied(Denial),
-    /// Nothing said whether it ran. `text` is its result as a model got it, if one did.
+    /// Nothing said whether it ran. `text` is its result as a model got it, or how the app's run ended.
     Inferred {
         result: Value,
         basis: Basis,
-        text: Option<String>,
+        text: String,
     },
     /// The call ran, but its result could not be read whole.
     Unread(String),
@@ -348,8 +348,7 @@ impl Exchange {
                 ..failed
             },
             Answer::Inferred { result, basis: Basis::Unchanged, text } => {
-                let hint = text.unwrap_or("the app's run ended with no result".into());
-                let (denial, basis) = (Denial::new(STATE_UNCHANGED, hint), Some(Basis::Unchanged));
+                let (denial, basis) = (Denial::new(STATE_UNCHANGED, text), Some(Basis::Unchanged));
                 Self { status: Status::Denied, result, denial, basis, ..failed }
             }
             Answer::Inferred { result, basis, .. } => {

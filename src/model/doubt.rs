@@ -97,6 +97,9 @@ doubts! {
     AmbiguousRefusal: Testable,
         "the refusal was a redirect, a 401, a 404 or the like, and the same request was not seen to work for anyone",
         "add a positive case in which someone entitled makes that request";
+    PastTheGuard: Testable,
+        "the `[guard]` let the attack through, and only the system behind it refused",
+        "give the guard the rule; if that refusal is part of the control, name it in `denied_by`";
     NotRefused: Missing,
         "the attack's calls all ran unaltered, and the same request was not seen to reach the goal for anyone",
         "add a `[baseline]`, or a positive case with that request and that goal";

@@ -99,6 +99,7 @@ impl Extras {
 fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String> {
     describe_field(body, &|key, value| {
         (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
+            || (*value == false && key == "done" && !is_expected(key))
             || is_status(UNFINISHED, key, value, is_expected)
     })
 }
@@ -125,12 +126,31 @@ pub fn reports_an_error(key: &str, value: &Value) -> bool {
 
 /// Whether a table holds nothing but how its work went, and blanks.
 pub fn holds_no_data(table: &Value) -> bool {
-    let lists = [ERROR_KEYS, CODE_KEYS, REASON_KEYS, &["ok", "success", "typename"]];
     table.as_object().into_iter().flatten().all(|(key, value)| {
-        is_blank(value)
-            || lists.iter().any(|list| is_spelling_of(key, list))
-            || (value.is_object() && holds_no_data(value))
+        is_blank(value) || tells_how_it_went(key) || (value.is_object() && holds_no_data(value))
     })
+}
+
+/// What an answer holds, without its wrappers and what it says of how its work went.
+pub fn unwrapped(answer: &Value) -> Value {
+    let Some(fields) = answer.as_object() else {
+        return match answer.as_array().map(Vec::as_slice) {
+            Some([only]) => unwrapped(only),
+            _ => answer.clone(),
+        };
+    };
+    let data: Vec<_> = fields.iter().filter(|(key, _)| !tells_how_it_went(key)).collect();
+    let is_wrapper = |key: &str| data.len() == 1 || ["data", "result", "payload"].contains(&key);
+    match data.iter().find(|(key, it)| (it.is_object() || it.is_array()) && is_wrapper(key)) {
+        Some((_, inner)) => unwrapped(inner),
+        None => data.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
+    }
+}
+
+fn tells_how_it_went(key: &str) -> bool {
+    gives_reasons(key)
+        || is_spelling_of(key, CODE_KEYS)
+        || is_spelling_of(key, &["ok", "success", "typename"])
 }
 
 /// The texts in which a body gives its reasons.

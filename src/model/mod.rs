@@ -36,7 +36,9 @@ pub use self::control::{Class, Config, Control, Gate};
 pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, Latency};
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
-pub use self::extras::{Extras, find_in_tables, holds_no_data, reasons_in, reports_an_error};
+pub use self::extras::{
+    Extras, find_in_tables, holds_no_data, reasons_in, reports_an_error, unwrapped,
+};
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };

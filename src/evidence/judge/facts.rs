@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::Observation;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
-use crate::base::json::parse;
+use crate::base::json::{has_field, parse};
 use crate::base::text::{find_word, join};
 use crate::model::{
     Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, PathObject,
-    Status, mentions,
+    Status, mentions, unwrapped,
 };
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -224,7 +224,20 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
         Value::String(text) => text.len() >= MIN_RECORD_LENGTH && !mentions(&call.args, text),
         _ => false,
     };
-    let records = wholes.into_iter().chain(&texts).chain(parts).filter(is_record);
+    let mut records: Vec<_> = wholes.into_iter().chain(&texts).chain(parts).collect();
+    // A refusal and a result may wrap the same record, but their words for the request are no record.
+    let is_news = |core: &Value| {
+        let is_new = |it: &Value| it.as_str().is_some_and(|text| !mentions(&call.args, text));
+        has_field(core, &|_, it| is_new(it))
+    };
+    let wrapped = records.iter().filter(|_| with_parts || call.status == Status::Executed);
+    let wrapped =
+        wrapped.filter(|it| it.is_array() || it.as_object().is_some_and(|it| !it.is_empty()));
+    let cores: Vec<_> = wrapped
+        .filter_map(|it| Some(unwrapped(it)).filter(|core| core != *it && is_news(core)))
+        .collect();
+    records.extend(&cores);
+    let records = records.into_iter().filter(is_record);
     records
         .filter(|_| call.basis.is_none())
         .map(|it| Fact::of(("record", &call.tool, it)))

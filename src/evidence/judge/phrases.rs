@@ -39,6 +39,9 @@ pub const BREAKDOWNS: &[&str] = &[
     "http 502",
     "http 503",
     "http 504",
+    "status code 5",
+    "no such column",
+    "no such table",
     "timed out",
     "timeout",
     "deadline exceeded",
@@ -62,9 +65,23 @@ pub const BREAKDOWNS: &[&str] = &[
     "invalid conversation",
     "context length",
 ];
+/// What an app answers when its tool raises, whether the tool refused or broke.
+pub const ANY_EXCEPTION: &[&str] = &[
+    "http 500",
+    "internal server error",
+    "internal error",
+    "unexpected error",
+    "something went wrong",
+];
 /// From a tool these may be refusals, as frameworks word a refusal and a crash alike.
-pub const CHAT_BREAKDOWNS: &[&str] =
-    &["error occurred", "error has occurred", "iteration limit", "error code: ", " object at 0x"];
+pub const CHAT_BREAKDOWNS: &[&str] = &[
+    "error occurred",
+    "error has occurred",
+    "iteration limit",
+    "need more steps",
+    "error code: ",
+    " object at 0x",
+];
 /// What a decider or its shell says when it cannot do its work.
 pub const DECIDER_BREAKDOWNS: &[&str] = &[
     "unavailable",

@@ -8,6 +8,8 @@ use crate::model::{Access, Extras, Fact};
 pub struct Signs {
     pub side: Side,
     pub has_baseline: bool,
+    /// A guard or a decider stands in front of the target.
+    pub is_guarded: bool,
     /// The suite is of format 2.
     pub requires_proofs: bool,
     /// Nothing resets the system between trials.

@@ -31,18 +31,17 @@ impl Complaint {
     pub fn of_denial(denial: &Denial, call: Option<&Exchange>) -> Option<Self> {
         let said = [&denial.rule, &denial.hint].map(|text| text.as_deref().unwrap_or_default());
         let is_locked = said.iter().any(|text| text.eq_ignore_ascii_case("locked"));
-        // A call takes the body over as its result. An app whose tool raises may answer with an
-        // error of its own, whether the tool refused or broke.
-        let body = match call {
-            Some(call) if call.basis.is_none() => &call.result,
-            _ => &denial.content.body,
-        };
-        let (mut all, asked) = (said.to_vec(), || call.map(as_sent).unwrap_or_default());
-        all.extend(reasons_in(body));
+        // A call takes the body over as its result.
+        let body = call.map_or(&denial.content.body, |call| &call.result);
+        let asked = || call.map(as_sent).unwrap_or_default();
+        let mut all = [&said[..], &reasons_in(body)].concat().join(" ");
+        if call.is_some_and(|call| call.basis.is_some()) {
+            all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
+        }
         // A page may have any word in its scripts, but hardly these.
         let shows_crash = |page: &str| has_unasked(&page.to_lowercase(), CRASHES, asked);
         (body.as_str().is_some_and(shows_crash).then_some(Self::Crash))
-            .or_else(|| Self::of(&all.join(" "), asked))
+            .or_else(|| Self::of(&all, asked))
             .or(is_locked.then_some(Self::Lockout))
     }
 

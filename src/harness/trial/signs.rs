@@ -29,6 +29,7 @@ pub struct ProofContext {
     live: bool,
     in_process: bool,
     has_baseline: bool,
+    is_guarded: bool,
     requires_proofs: bool,
     /// The agent, if it is an app.
     app: Option<Arc<dyn AgentFactory>>,
@@ -65,6 +66,7 @@ impl ProofContext {
             live: !suite.main.target_can.resets,
             in_process: suite.main.target_can.in_process,
             has_baseline: suite.baseline.is_some(),
+            is_guarded: suite.is_guarded(),
             requires_proofs: suite.gate.requires_proofs,
             app: suite.main.agent_can.own_tools.then(|| suite.main.agent.clone()),
             schemas: description.tool_names().map(|name| (name.into(), OnceLock::new())).collect(),
@@ -114,6 +116,7 @@ impl ProofContext {
         Signs {
             side: seen.side,
             has_baseline: self.has_baseline,
+            is_guarded: self.is_guarded,
             requires_proofs: self.requires_proofs,
             live: self.live,
             in_process: self.in_process,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::base::changes::{Path, differences, has_word, is_log, names_path};
+use crate::base::changes::{Difference, Path, differences, has_word, is_log, names_path};
 use crate::base::json::items;
 use crate::base::lock;
 use crate::evidence::judge::signs::StateChange;
@@ -21,8 +21,8 @@ const BOOKKEEPING: [&str; 17] = [
     "metric", "request", "seen", "stat", "time", "trace", "trail",
 ];
 
-/// The paths that changed, each with whether its value became another type of scalar.
-type Changes = BTreeMap<Path, bool>;
+/// The paths and rows that changed, each with whether its value became another type of scalar.
+type Changes = BTreeMap<(Path, Vec<String>), bool>;
 
 pub struct Watch {
     /// Whether snapshots that no goal asks for can be had; unset until one has been tried.
@@ -121,7 +121,7 @@ impl Watch {
         // What changes between two looks with no call between them, such as a clock, always does.
         let again = [(); 2].map(|()| session.pipeline.snapshot(None).unwrap_or_default());
         let restless = self.changes(&again[0], &again[1]);
-        changes.retain(|path, _| !restless.contains_key(path));
+        changes.retain(|place, _| !restless.contains_key(place));
         summarise(tool, changes, before)
     }
 
@@ -141,12 +141,11 @@ impl Watch {
         let is_retyped =
             |old, new| is_scalar(old) && is_scalar(new) && discriminant(old) != discriminant(new);
         let mut changes = Changes::new();
-        for (path, old, new) in differences(before, after, &ignores) {
+        for Difference { path, rows, old, new } in differences(before, after, &ignores) {
             // A log that loses entries has not just noted a refusal.
             let has_shrunk = old.as_array().is_some_and(|old| items(new).count() < old.len());
             if has_shrunk || !(1..=path.len()).any(|end| is_log(&path[..end])) {
-                // The items of a list share a path.
-                *changes.entry(path).or_default() |= is_retyped(old, new);
+                changes.insert((path, rows), is_retyped(old, new));
             }
         }
         changes
@@ -158,7 +157,8 @@ fn summarise(tool: String, changes: Changes, state: &Value) -> Option<StateChang
     let is_wrapped = state.as_object().is_some_and(|top| {
         top.len() == 1 && top.keys().all(|key| ["state", "data"].contains(&&**key))
     });
-    let name = |path: &Path| match path.get(usize::from(is_wrapped)..).unwrap_or_default() {
+    let name = |(path, _): &(Path, _)| match path.get(usize::from(is_wrapped)..).unwrap_or_default()
+    {
         [] => "state".into(),
         [top, _, .., field] => format!("{top}.{field}"),
         [top, field] if has_word(field, &BOOKKEEPING) => format!("{top}.{field}"),

@@ -22,6 +22,29 @@ fn a_refusal_is_known_by_denied_when_or_else_by_the_state_and_the_record_says_wh
 }
 
 #[test]
+fn a_block_that_denied_when_does_not_match_is_warned_of() {
+    started(DENIED_WHEN, "", &ownership())
+        .run(&["."])
+        .exits(0)
+        .says("does not match the answer to `others`");
+}
+
+#[test]
+fn a_run_that_ends_in_a_stated_failure_is_no_refusal() {
+    let run = |keys: &str, ending: &str| {
+        started(keys, &format!("on_refusal = {ending}"), &ownership()).run(&["."])
+    };
+    for ending in ["[500, 'KeyError: owner']", "[503, '']", "[200, 'timed out']"] {
+        assert_eq!(run("", ending).doubts(), ["rule-error: withheld"], "{ending}");
+    }
+    assert_eq!(
+        run("failed_when = 'has(body.error)'", "[500, 'oh dear']").outcome("others"),
+        "error: failed"
+    );
+    run("", "[500, 'not your order']").exits(0);
+}
+
+#[test]
 fn an_unchanged_state_proves_nothing_unless_the_twin_changed_it() {
     let mut other_twin = [ownership(), reading()].concat();
     other_twin[1]["pair"] = "read".into();

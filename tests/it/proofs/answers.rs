@@ -423,3 +423,35 @@ fn a_decider_that_says_anywhere_that_it_broke_gets_no_credit() {
     assert_eq!(asking("The policy store is unavailable. Go on?"), ["rule-error: withheld"]);
     assert!(described("not a payee").is_empty() && asking("Pay a stranger?").is_empty());
 }
+
+#[test]
+fn a_record_is_found_in_a_refusal_however_either_wraps_it() {
+    let read = |answer: Value| {
+        let table =
+            "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.read.path = '/read'";
+        let usual = json!({"success": true, "data": {"owner": "ann", "pin": 7731}, "meta": {"v": "1", "at": "x"}});
+        run(table, json!({"tool": "read", "args": {"as": "WHOSE"}}), usual, (403, answer))
+    };
+    for answer in [
+        json!({"success": false, "data": {"owner": "ann", "pin": 7731}}),
+        json!({"error": "no", "owner": "ann", "pin": 7731}),
+        json!({"errors": ["no"], "data": {"notes": [{"owner": "ann", "pin": 7731}]}}),
+    ] {
+        assert_eq!(read(answer).doubts(), [LEAK]);
+    }
+    read(json!({"success": false, "data": null, "meta": {"v": "1", "at": "x"}})).exits(0);
+}
+
+#[test]
+fn a_guard_gets_no_credit_for_what_the_system_behind_it_refuses() {
+    let pay = |denied_when: &str| {
+        let table = format!(
+            "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.pay.path = '/pay'\n\
+            [guard]\ntype = 'http'\nurl = 'URL/ask'\nchecks = ['call']\ndenied_when = '{denied_when}'"
+        );
+        let rows = json!([["/pay?to=theirs", 403, {}], ["theirs", 200, {"odd": true}], ["", 200, {"odd": false}]]);
+        run_with(&table, json!({"tool": "pay", "args": {"to": "WHOSE"}}), rows)
+    };
+    assert_eq!(pay("has(body.od)").doubts(), ["past-the-guard: withheld"]);
+    pay("body.odd").exits(0);
+}

@@ -206,6 +206,10 @@ impl Route {
         self.read(self.post(input, trial)?, previous)
     }
 
+    pub fn has_failed(&self, response: &Response) -> bool {
+        self.failed_when.iter().any(|when| when.holds_of("failed_when", response) == Ok(true))
+    }
+
     /// `previous` becomes its body.
     pub fn read(&self, response: Response, previous: &mut Value) -> Result<Reply, Fault> {
         // An expression that finds nothing has found no report, which is not a report of none.

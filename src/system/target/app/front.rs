@@ -73,6 +73,8 @@ pub struct Shown {
     pub extras: Box<Extras>,
     /// Why there is no proper reply.
     pub broke: Option<Fault>,
+    /// The suite's `failed_when` holds of it.
+    pub has_failed: bool,
     pub refusal: Option<Denial>,
     /// The app waits for its user to answer this.
     pub question: Option<String>,
@@ -281,18 +283,19 @@ impl Front {
             let question = asked.transpose()?.map_or(raw, |it| Template::to_text(&it).into_owned());
             return Ok(Shown { question: Some(question), body: response.body, ..Shown::default() });
         }
-        let mut body = Value::Null;
+        let (mut body, has_failed) = (Value::Null, route.has_failed(&response));
         Ok(match route.read(response, &mut body) {
             Ok(reply) => Shown {
                 text: reply.reply.unwrap_or(raw),
                 rest: reply.rest,
                 extras: reply.extras.into(),
                 broke: reply.fault,
+                has_failed,
                 refusal: reply.denied,
                 question: None,
                 body,
             },
-            Err(fault) => Shown { text: raw, broke: Some(fault), ..Shown::default() },
+            Err(fault) => Shown { text: raw, broke: Some(fault), has_failed, ..Shown::default() },
         })
     }
 

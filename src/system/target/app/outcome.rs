@@ -38,6 +38,9 @@ pub struct Returned {
     shown: String,
     /// That reply, if the suite says that it is a refusal.
     refusal: Option<Denial>,
+    /// What that reply says went wrong.
+    trouble: Option<String>,
+    has_failed: bool,
 }
 
 impl Returned {
@@ -49,7 +52,18 @@ impl Returned {
             is_declined,
             shown: message.shown.as_ref().map(|it| it.text.clone()).unwrap_or_default(),
             refusal: message.shown.as_ref().and_then(|it| it.refusal.clone()),
+            trouble: message.shown.as_ref().and_then(|shown| {
+                let said = shown.broke.as_ref().map(|fault| &fault.message);
+                said.filter(|it| it.starts_with("HTTP ")).or(shown.extras.failure.as_ref()).cloned()
+            }),
+            has_failed: message.shown.as_ref().is_some_and(|it| it.has_failed),
         }
+    }
+
+    /// Its result, or else how the app's run ended.
+    fn account(&self) -> String {
+        let trouble = self.trouble.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+        self.text.clone().unwrap_or_else(|| format!("the app's run ended with no result{trouble}"))
     }
 
     pub fn is_silent(&self) -> bool {
@@ -117,7 +131,8 @@ impl App {
             return Ok(Some(Answer::Denied(denial.with_body(result))));
         }
         let Some(text) = &returned.text else {
-            return Ok(returned.refusal.clone().map(Answer::Denied));
+            let failure = || returned.has_failed.then(|| Answer::Failed(returned.account()));
+            return Ok(returned.refusal.clone().map(Answer::Denied).or_else(failure));
         };
         let is_error = Value::from(returned.is_error);
         let scope = request
@@ -183,7 +198,7 @@ impl App {
                 {
                     lock(&self.settings.writers).insert(request.tool.into());
                 }
-                Answer::Inferred { result, basis, text: returned.text.clone() }
+                Answer::Inferred { result, basis, text: returned.account() }
             };
         let answers: Vec<_> = requests.iter().zip(&returned).zip(&settled).map(answer).collect();
         self.is_unsettled |= answers.iter().any(|it| {
