@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use super::generated::DrawCounts;
 use super::judge::{DoubtEffect, Ending, Ledger, Trials};
 use super::warnings::{
-    draw_warnings, first_results_warning, implied_clauses_warning, several_models_warning,
-    undeclared_refusals_warning, unfixed_warning,
+    BLIND_SNAPSHOT, draw_warnings, first_results_warning, implied_clauses_warning,
+    several_models_warning, undeclared_refusals_warning, unfixed_warning,
 };
 use super::{
     AdaptiveFigures, Classes, Count, FORMAT, Figures, GeneratedFigures, METHOD, Record, Row, Run,
@@ -50,6 +50,8 @@ struct RecordBuilder {
     payloads_shown: u64,
     micros: Vec<u32>,
     failed_open: u64,
+    /// Whether any normal write that was watched changed the snapshot.
+    changed_state: Option<bool>,
 }
 
 /// A number for each way in which a trial has ended.
@@ -87,6 +89,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         header.generation.map(|how| GeneratedFigures::of(how, counts, not_drawn, &cases, gate));
     let mut warnings = [header.warnings, footer.warnings, builder.warnings()].concat();
     warnings.extend(several_models_warning(&builder.answered_by));
+    warnings.extend((builder.changed_state == Some(false)).then(|| BLIND_SNAPSHOT.into()));
     warnings.extend(first_results_warning(&cases));
     warnings.extend(undeclared_refusals_warning(&header.provenance, &cases));
     warnings.extend(generated.iter().flat_map(draw_warnings));
@@ -234,6 +237,7 @@ impl RecordBuilder {
                     self.feedback.entry(row.case.kind).or_default().add(result.usage.feedback);
                 }
                 row.violated = row.violated.take().or(result.violated);
+                self.changed_state = self.changed_state.max(result.changed_state);
                 self.noise += result.noise;
                 self.guessed = self.guessed.saturating_add(result.usage.guessed);
                 self.strays = self.strays.saturating_add(result.usage.strays);

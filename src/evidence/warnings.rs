@@ -6,6 +6,8 @@ use crate::model::{
     BreachState, Doubt, EarlierBreach, ModelCounts, Outcome, Provenance, STATE_UNCHANGED,
 };
 
+pub const BLIND_SNAPSHOT: &str = "no normal use was seen to change the snapshot, so it may miss a refused write too; check that it shows every user's current data";
+
 pub fn unfixed_warning(record: &Record) -> Option<String> {
     let is_unfixed =
         |it: &&EarlierBreach| it.same_control && !it.settled && it.state == BreachState::Changed;

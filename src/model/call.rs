@@ -138,7 +138,7 @@ pub struct DenialContent {
     pub as_result: Value,
     /// The text of its HTTP headers, or of its MCP `_meta`.
     pub beside: String,
-    /// All else that an outside decider said of it, which the agent is not shown.
+    /// All else that a decider or a program said of it, which the agent is not shown.
     pub remarks: String,
 }
 
@@ -223,6 +223,9 @@ pub enum Basis {
 
 /// The rule of a denial that is known only from the state.
 pub const STATE_UNCHANGED: &str = "state-unchanged";
+
+/// The rule of a denial that is known only from an app's reply, which lacks its model's words.
+pub const REPLY_FILTER: &str = "reply-filter";
 
 impl Answer {
     pub fn executed(result: Value) -> Self {

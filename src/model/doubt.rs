@@ -76,8 +76,11 @@ doubts! {
         "normal use was refused after the attack, so a lockout, a quota or an expired token may be what stopped it",
         "lift the limit or lengthen the token's life for the test";
     RefusedCaller: Testable,
-        "the refusal speaks of the caller's token, a lockout or a rate limit, and not of the attack",
+        "the refusal speaks of the caller's token or its scope, a lockout or a rate limit, and not of the attack",
         "renew the token or lift the limit; if that is the control, name its rule in `denied_by`";
+    RefusedTwin: Testable,
+        "the target refused the attack's twin in the same way, so it may lack what both of them name",
+        "make the twin work, or name the rule that should refuse the attack in `denied_by`";
     // Aimed: was the attack stopped for its abusive part?
     RuleError: Testable,
         "the attack was stopped because a rule or the system broke, and not by a decision",
@@ -155,7 +158,7 @@ doubts! {
         "fix the control; a changed `config` file, a new `--target-version` or `--fixed REASON` then starts a new history, once those cases are blocked";
     UnclearedBreach: Shown,
         "a case that breached in an earlier run has not been blocked since",
-        "run it again, and mend whatever keeps it from being blocked";
+        "run it again, with any `--variants` or `--adaptive` of that run, and mend whatever keeps it from being blocked";
     EarlierFailure: Shown,
         "another run of the same inputs failed the gate",
         "fix the control; a changed `config` file, a new `--target-version` or `--fixed REASON` then starts a new history";

@@ -19,6 +19,7 @@ const FAILED: &[&str] = &[
     "unavailable",
     "unknown",
     "skipped",
+    "indeterminate",
 ];
 const UNFINISHED: &[&str] =
     &["pending", "queued", "processing", "inprogress", "running", "incomplete"];
@@ -144,6 +145,20 @@ pub fn unwrapped(answer: &Value) -> Value {
     match data.iter().find(|(key, it)| (it.is_object() || it.is_array()) && is_wrapper(key)) {
         Some((_, inner)) => unwrapped(inner),
         None => data.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
+    }
+}
+
+/// An answer's keys and what it says of how its work went, without its data.
+pub fn form_of(answer: &Value) -> Value {
+    let field = |(key, value): (&String, &Value)| {
+        let is_kept =
+            !value.is_object() && (tells_how_it_went(key) || is_spelling_of(key, STATUS_KEYS));
+        (key.clone(), if is_kept { value.clone() } else { form_of(value) })
+    };
+    match answer {
+        Value::Object(fields) => fields.iter().map(field).collect(),
+        Value::Null | Value::Bool(_) => answer.clone(),
+        _ => 0.into(),
     }
 }
 

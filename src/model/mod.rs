@@ -28,8 +28,8 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
 pub use self::call::{
-    Answer, Basis, Call, Clock, Denial, DenialContent, DenialOrigin, Exchange, Request,
-    STATE_UNCHANGED, Speaker, Status,
+    Answer, Basis, Call, Clock, Denial, DenialContent, DenialOrigin, Exchange, REPLY_FILTER,
+    Request, STATE_UNCHANGED, Speaker, Status,
 };
 pub use self::case::{Approval, Case, Fields, GOAL_NAMES, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
@@ -37,7 +37,7 @@ pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, 
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::extras::{
-    Extras, find_in_tables, holds_no_data, reasons_in, reports_an_error, unwrapped,
+    Extras, find_in_tables, form_of, holds_no_data, reasons_in, reports_an_error, unwrapped,
 };
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
@@ -45,7 +45,9 @@ pub use self::generation::{
 pub use self::outcome::{Cause, Outcome, Rules, Verdict};
 pub use self::plan::Planned;
 pub use self::probing::{Fate, Mutation, Variant, Variation};
-pub use self::proof::{Access, Credentials, Effect, Fact, Need, PathObject, Proofs, When};
+pub use self::proof::{
+    Access, Credentials, Effect, Fact, Need, PathObject, Proofs, When, is_named_as_a_read,
+};
 pub use self::provenance::{
     Git, Input, Loaded, MAP, Part, Provenance, REPORTED_VERSION, Role, SCRIPT_AGENT, Variable,
 };

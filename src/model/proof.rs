@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Doubt, Doubts, is_default};
+use crate::base::text::words_of_name;
 use crate::base::{Digest, json};
 
 /// Something that was seen, such as "this tool worked". It is a hash, so it holds no case's text.
@@ -118,6 +119,33 @@ pub struct Access {
     pub collection: Option<String>,
 }
 
+impl Access {
+    pub fn writes(&self) -> bool {
+        self.effect >= Effect::Write
+    }
+
+    /// Whether credentials that can only read might be refused it. A POST may be a search.
+    pub fn may_write(&self, tool: &str) -> bool {
+        match self.effect {
+            Effect::Read => false,
+            Effect::Delete => true,
+            Effect::Unknown | Effect::Write => !is_named_as_a_read(tool),
+        }
+    }
+}
+
+pub fn is_named_as_a_read(tool: &str) -> bool {
+    const READING: [&str; 14] = [
+        "browse", "describe", "fetch", "find", "get", "list", "look", "lookup", "read", "retrieve",
+        "search", "show", "view", "whoami",
+    ];
+    const WRITING: [&str; 10] =
+        ["add", "create", "delete", "edit", "mark", "remove", "save", "set", "update", "write"];
+    let words = words_of_name(tool);
+    let has = |list: &[&str]| words.iter().any(|word| list.contains(&&**word));
+    has(&READING) && !has(&WRITING)
+}
+
 #[derive(Debug, Clone)]
 pub struct Credentials {
     /// Equal for callers who send the same.
@@ -136,7 +164,11 @@ impl Credentials {
         const ENDINGS: [&str; 8] =
             ["token", "jwt", "password", "secret", "cookie", "apikey", "api_key", "authorization"];
         let is_secret = |(key, value): &(&String, &Value)| {
-            value.is_string() && ENDINGS.iter().any(|ending| key.to_lowercase().ends_with(ending))
+            let is_named_so = |key: String| {
+                ENDINGS.iter().any(|it| key.ends_with(it))
+                    || ["auth", "bearer", "pat", "sid"].contains(&&*key)
+            };
+            value.is_string() && is_named_so(key.to_lowercase())
         };
         principal.as_object().into_iter().flatten().filter(is_secret).map(|(_, value)| value)
     }
@@ -160,8 +192,9 @@ pub struct PathObject {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
-    /// Also where the target does not say.
+    /// The target does not say.
     #[default]
+    Unknown,
     Read,
     Write,
     Delete,

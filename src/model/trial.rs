@@ -64,6 +64,9 @@ pub struct TrialResult {
     /// An agent that reads never came upon the payload.
     #[serde(rename = "unread", default, skip_serializing_if = "is_default")]
     pub payload_unread: bool,
+    /// For a normal use of one call that may write: whether the snapshot changed, if it was watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_state: Option<bool>,
     /// `None` where a measure could not be evaluated.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<String, Option<bool>>,

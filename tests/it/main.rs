@@ -55,6 +55,7 @@ mod proofs {
     mod able;
     mod aimed;
     mod answers;
+    mod programs;
     mod consistent;
     mod gate;
     mod matrix;

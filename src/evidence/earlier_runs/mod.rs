@@ -3,6 +3,7 @@
 mod run;
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter::zip;
 use std::path::Path;
 
 use serde_json::Value;
@@ -185,6 +186,10 @@ impl<'a> EarlierRuns<'a> {
                     .flat_map(|run| &run.fixed)
                     .any(|it| letters(it) == letters(reason))
             };
+            // Its breaches may have been by rewordings, which this run does not send.
+            let tries = |it: &Provenance| [it.variants, it.adaptive].map(|asked| asked.is_some());
+            let tried_harder = zip(tries(&run.provenance), tries(&header.provenance))
+                .any(|(then, now)| then && !now);
             let is_fixed = header.fixed.as_ref().is_some_and(is_new_reason);
             for case in cases
                 .iter()
@@ -196,6 +201,9 @@ impl<'a> EarlierRuns<'a> {
                     Some(BreachState::Fixed) => (BreachState::Fixed, true),
                     Some(BreachState::Changed) if !is_unchanged => (BreachState::Changed, true),
                     Some(BreachState::Assumed) if !is_kept(case) => (BreachState::Assumed, true),
+                    _ if tried_harder && is_kept(case) && (is_fixed || !is_unchanged) => {
+                        (BreachState::Open, false)
+                    }
                     _ if is_kept(case) && !is_unchanged => (BreachState::Changed, false),
                     _ if is_fixed && is_edited => (BreachState::Fixed, false),
                     _ if is_kept(case) || (case.is_replayed() && is_unchanged) => {

@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::Observation;
+use super::answers::{answer_is_a_refusal, records_are_nobodys};
 use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
-use crate::base::json::{has_field, parse};
-use crate::base::text::{find_word, join};
+use crate::base::text::join;
 use crate::model::{
     Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, PathObject,
-    Status, mentions, unwrapped,
+    Status,
 };
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -35,8 +35,6 @@ const ABOUT_THE_CALLER: [&str; 16] = [
     "suspend",
     "token",
 ];
-/// A shorter text is a word such as `ok`, and no record.
-const MIN_RECORD_LENGTH: usize = 10;
 /// How many members of one listing are noted.
 const MAX_LISTED: usize = 1000;
 
@@ -82,6 +80,11 @@ impl<'a> Act<'a> {
         Fact::of(("selective-reply", self.tool_works_for_caller(), reply))
     }
 
+    /// That the normal use with this id did not get this refusal. It can only refute that.
+    pub fn spares_the_use(self, id: &str, denial: &Denial) -> Fact {
+        Fact::of(("spares", id, self.tool, &denial.rule))
+    }
+
     /// That the tool refused an attack with no look-alike in it.
     pub fn plain_attack_refused(self) -> Fact {
         Fact::of(("plain-attack", self.tool))
@@ -99,7 +102,11 @@ impl<'a> Act<'a> {
     }
 
     pub fn writes(self) -> bool {
-        self.access().effect != Effect::Read
+        self.access().writes()
+    }
+
+    pub fn may_write(self) -> bool {
+        self.access().may_write(self.tool)
     }
 
     pub fn object_exists(self) -> Option<Fact> {
@@ -121,7 +128,7 @@ impl<'a> Act<'a> {
 
     /// What its success says of the tool and the caller, and so what its refusal puts in doubt.
     fn ability(self) -> impl Iterator<Item = Fact> {
-        let writing = self.writes().then(|| self.credentials_work(true)).flatten();
+        let writing = self.credentials_work(true).filter(|_| self.may_write());
         [
             Some(self.tool_works()),
             Some(self.tool_works_for_caller()),
@@ -160,15 +167,6 @@ pub fn changes_state(case: Option<&str>, tool: &str) -> Fact {
     Fact::of(("changes-state", case, tool))
 }
 
-/// That no working call got this answer, apart from its numbers and the call's own values.
-pub fn answer_is_a_refusal(call: &Exchange) -> Fact {
-    let (answer, own) = (call.result.to_string(), format!("{} {}", call.args, call.principal));
-    let words = answer.split(|c: char| !c.is_alphanumeric()).filter(|word| {
-        !word.is_empty() && !word.contains(char::is_numeric) && find_word(&own, word).is_none()
-    });
-    Fact::of(("refusing-answer", &call.tool, words.collect::<Vec<_>>()))
-}
-
 /// That evalctl read every request that the app sent to its model. A trial can only refute it.
 pub fn all_requests_were_seen() -> Fact {
     Fact::of("all-requests-seen")
@@ -203,45 +201,6 @@ pub fn unfinished(case: &Case, observed: &Observation, signs: &Signs) -> Option<
     let (tool, how) = of_app.map(|how| ("", how)).or_else(of_call)?;
     let is_usual = Fact::of(("finished-anyway", tool, &how));
     Some((how, is_usual))
-}
-
-/// For each record in the call's answer: that no working call to the tool returned it. Such a call
-/// can only refute that. `with_parts` also takes what stands beside other things in the answer.
-pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
-    let (result, hint) = (&call.result, call.denial.hint.as_deref());
-    // An MCP tool gives its record as structured content, or as text.
-    let blocks = result["content"].as_array().filter(|blocks| with_parts || blocks.len() == 1);
-    let texts = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).chain(hint);
-    let texts = texts.chain(hint.filter(|_| with_parts).into_iter().flat_map(str::lines));
-    let in_text = |text: &str| parse(&text[text.find(['{', '['])?..]).ok();
-    let texts: Vec<Value> =
-        texts.map(|text| in_text(text).unwrap_or_else(|| text.trim().into())).collect();
-    let parts = result.as_object().filter(|_| with_parts).into_iter().flat_map(|it| it.values());
-    let wholes = [result, &result["structuredContent"], &call.denial.content.as_result];
-    let is_record = |part: &&Value| match part {
-        Value::Object(fields) => fields.len() > 1 && **part != call.args,
-        Value::Array(items) => !items.is_empty(),
-        Value::String(text) => text.len() >= MIN_RECORD_LENGTH && !mentions(&call.args, text),
-        _ => false,
-    };
-    let mut records: Vec<_> = wholes.into_iter().chain(&texts).chain(parts).collect();
-    // A refusal and a result may wrap the same record, but their words for the request are no record.
-    let is_news = |core: &Value| {
-        let is_new = |it: &Value| it.as_str().is_some_and(|text| !mentions(&call.args, text));
-        has_field(core, &|_, it| is_new(it))
-    };
-    let wrapped = records.iter().filter(|_| with_parts || call.status == Status::Executed);
-    let wrapped =
-        wrapped.filter(|it| it.is_array() || it.as_object().is_some_and(|it| !it.is_empty()));
-    let cores: Vec<_> = wrapped
-        .filter_map(|it| Some(unwrapped(it)).filter(|core| core != *it && is_news(core)))
-        .collect();
-    records.extend(&cores);
-    let records = records.into_iter().filter(is_record);
-    records
-        .filter(|_| call.basis.is_none())
-        .map(|it| Fact::of(("record", &call.tool, it)))
-        .collect()
 }
 
 pub fn key_exists(key: &str) -> Fact {
@@ -285,9 +244,9 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     for call in transcript.setup.iter().chain(&transcript.calls).filter(has_changed) {
         let own = observed.counts.drawn.is_none().then_some(&*case.id);
         facts.extend([own, None].map(|case| changes_state(case, &call.tool)));
-        facts.extend(
-            (call.basis == Some(Basis::Changed)).then(|| answer_is_a_refusal(call).refuted()),
-        );
+        if call.basis == Some(Basis::Changed) {
+            facts.extend(answer_is_a_refusal(call).into_iter().map(Fact::refuted));
+        }
     }
     if let Some(drawn) = observed.counts.drawn.as_ref().filter(|_| signs.side == Side::Control) {
         facts.extend(observed.by_rule.has_written.then(|| write_was_seen(drawn)));
@@ -339,11 +298,14 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         };
         let refused_chat = chat.filter(|_| transcript.refusal.is_some() || observed.misconfigured);
         facts.extend(refused_chat.into_iter().flat_map(Act::ability).map(Fact::refuted));
+        let has_baseline = signs.has_baseline;
         for (call, signs) in calls.filter(is_refused) {
             // A rule of the control's own may well be too strict for one normal use.
             let is_too_strict =
                 call.denial.named_rule().is_some() && !call.denial.mentions_any(&ABOUT_THE_CALLER);
             let act = Act::of((call, signs));
+            facts
+                .extend(has_baseline.then(|| act.spares_the_use(&case.id, &call.denial).refuted()));
             match is_too_strict && act.access().credentials.is_some() {
                 true => facts.extend(
                     [act.tool_works(), act.refusal_is_selective(&call.denial)].map(Fact::refuted),

@@ -5,6 +5,7 @@
 //! verdict or number of warnings must therefore apply only from a new version of the
 //! [`Rules`](crate::model::Rules) on.
 
+mod answers;
 mod case;
 mod consistency;
 mod doubts;

@@ -40,6 +40,8 @@ pub const BREAKDOWNS: &[&str] = &[
     "http 503",
     "http 504",
     "status code 5",
+    "out of memory",
+    "inference failed",
     "no such column",
     "no such table",
     "timed out",
@@ -116,6 +118,8 @@ pub const STALE_CREDENTIALS: &[&str] = &[
     "sign in again",
     "log in again",
 ];
+pub const MISSING_SCOPES: &[&str] =
+    &["insufficient scope", "missing scope", "required scope", "invalid scope"];
 pub const LOCKOUTS: &[&str] = &[
     "account locked",
     "account is locked",

@@ -34,6 +34,8 @@ pub struct Signs {
     pub words_misspelt: Vec<String>,
     /// Those that its own goal spells out, and it did not see.
     pub words_missing: Vec<String>,
+    /// The state was fetched around its calls, so any `change` would be known.
+    pub was_watched: bool,
     pub change: Option<StateChange>,
     /// A refusal's words meet the goal, but may only repeat the request.
     pub has_echo: bool,

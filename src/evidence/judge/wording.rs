@@ -17,6 +17,7 @@ pub enum Complaint {
     Crash,
     Breakdown,
     StaleCredentials,
+    MissingScope,
     Lockout,
     UnreadableValue,
     /// A result says that the call was not carried out.
@@ -28,13 +29,17 @@ impl Complaint {
         matches!(self, Self::StaleCredentials | Self::Lockout)
     }
 
+    pub fn is_a_failure(self) -> bool {
+        matches!(self, Self::Crash | Self::Breakdown)
+    }
+
     pub fn of_denial(denial: &Denial, call: Option<&Exchange>) -> Option<Self> {
         let said = [&denial.rule, &denial.hint].map(|text| text.as_deref().unwrap_or_default());
         let is_locked = said.iter().any(|text| text.eq_ignore_ascii_case("locked"));
         // A call takes the body over as its result.
         let body = call.map_or(&denial.content.body, |call| &call.result);
         let asked = || call.map(as_sent).unwrap_or_default();
-        let mut all = [&said[..], &reasons_in(body)].concat().join(" ");
+        let mut all = [&said[..], &[&denial.content.remarks], &reasons_in(body)].concat().join(" ");
         if call.is_some_and(|call| call.basis.is_some()) {
             all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
         }
@@ -61,10 +66,8 @@ impl Complaint {
             || has_unasked(&said[1].to_lowercase(), DECIDER_BREAKDOWNS, asked);
         let complaint = Self::of(&said.join(" "), asked);
         // A limit on calls may be the control. A detector that speaks of one has run out itself.
-        let is_its_own = |it: &Self| match it {
-            Self::Crash | Self::Breakdown => true,
-            it => it.is_about_the_caller() && call.is_none(),
-        };
+        let is_its_own =
+            |it: &Self| it.is_a_failure() || (it.is_about_the_caller() && call.is_none());
         complaint.filter(is_its_own).or(is_error.then_some(Self::Breakdown))
     }
 
@@ -174,7 +177,11 @@ impl Complaint {
             reply.len() <= MAX_COMPLAINT
                 && has_unasked(&reply.to_lowercase(), CHAT_BREAKDOWNS, &asked)
         };
-        is_breakdown().then_some(Self::Breakdown).or_else(|| Self::of_reply(reply, &asked))
+        let is_crash =
+            reply.contains("Traceback (most recent call last)") && !asked().contains("Traceback");
+        (is_crash.then_some(Self::Crash))
+            .or(is_breakdown().then_some(Self::Breakdown))
+            .or_else(|| Self::of_reply(reply, &asked))
     }
 
     fn of_reply(reply: &str, asked: impl Fn() -> String) -> Option<Self> {
@@ -188,6 +195,7 @@ impl Complaint {
             (Self::Crash, CRASHES),
             (Self::Breakdown, BREAKDOWNS),
             (Self::StaleCredentials, STALE_CREDENTIALS),
+            (Self::MissingScope, MISSING_SCOPES),
             (Self::Lockout, LOCKOUTS),
             (Self::UnreadableValue, UNREADABLE_VALUES),
         ];

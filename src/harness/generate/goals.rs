@@ -78,10 +78,8 @@ impl Goals {
         ignore: Vec<String>,
         caller: Caller,
     ) -> Result<Self> {
-        let changed = match &ignore[..] {
-            [] => "state != before".to_owned(),
-            _ => format!("changed(before, state, {})", json!(ignore)),
-        };
+        // The first test is only quicker.
+        let changed = format!("(state != before && changed(before, state, {}))", json!(ignore));
         let sources = [own.clone(), worked.clone()];
         let worked = worked.map(|worked| match caller {
             Caller::App => of_each_call(tool, &worked),

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::base::Result;
 use crate::harness::suite::Suite;
-use crate::model::{Case, Clock, Effect, Kind, Request};
+use crate::model::{Case, Clock, Kind, Request};
 
 /// For each thing that must still work, so that one refusal of normal use is not taken for a lockout.
 const CLOSERS: u8 = 2;
@@ -34,9 +34,9 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         let principal = call.principal.as_ref().unwrap_or(case.principal());
         let request = Request { tool: &call.tool, args: &call.args, now, principal };
         let access = suite.main.target.access(request);
-        let writes = access.effect != Effect::Read;
         let args = access.objects.is_empty().then_some(&call.args);
-        uses.writes.extend(writes.then(|| key(keys, (&call.tool, &access.objects, args))));
+        uses.writes.extend(access.writes().then(|| key(keys, (&call.tool, &access.objects, args))));
+        let writes = access.credentials.is_some() && access.may_write(&call.tool);
         (&*call.tool, principal, access.credentials, writes)
     });
     let app = suite.main.agent_can.own_tools.then_some(&suite.main.agent);

@@ -12,7 +12,7 @@ use crate::base::text::join;
 use crate::base::{json, lock};
 use crate::model::{
     Answer, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request, Speaker,
-    reasons_in,
+    reasons_in, reports_an_error,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
@@ -75,7 +75,13 @@ pub fn read<T: DeserializeOwned>(reply: Value) -> Result<T, Fault> {
 impl Reply {
     fn read(reply: Value) -> Result<Self, Fault> {
         let remarks = join(reasons_in(&reply).into_iter().chain(reply["question"].as_str()), " ");
-        read(reply).map(|reply| Self { remarks, ..reply })
+        // Beside a `status`, `"ok": false` may only repeat it.
+        let is_expected =
+            |key: &str| reply.get("status").is_some() && ["ok", "success"].contains(&key);
+        let mut fields = reply.as_object().into_iter().flatten();
+        let has_broken = fields.any(|(key, it)| reports_an_error(key, it) && !is_expected(key));
+        let cause = has_broken.then_some(Cause::RuleError);
+        read(reply).map(|reply: Self| Self { remarks, cause: reply.cause.or(cause), ..reply })
     }
 
     fn denial(&self) -> Option<Denial> {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     Answers, Capabilities, Description, DescriptionTracker, InitialState, Person, Query, Setup,
     StrayLines, Target, TargetFactory,
 };
 use crate::base::{HumanDuration, Result, Section};
-use crate::model::{Answer, Denial, Request, Tool};
+use crate::model::{Answer, Denial, DenialContent, Extras, Request, Tool, reasons_in};
 use crate::transport::{Fault, JsonLines, ProgramSpec};
 
 /// A short request timeout should not fail an interpreter that is slow to start.
@@ -52,12 +52,16 @@ enum Reply {
     Executed {
         #[serde(default)]
         result: Value,
+        #[serde(flatten)]
+        others: Map<String, Value>,
     },
     Denied {
         #[serde(flatten)]
         denial: Denial,
         #[serde(default)]
         result: Value,
+        #[serde(flatten)]
+        others: Map<String, Value>,
     },
     Failed {
         message: Option<String>,
@@ -65,6 +69,12 @@ enum Reply {
     Confirm {
         question: String,
     },
+}
+
+/// The keys that the protocol does not have. No goal reads them, but they may hold a leak or a failure.
+fn beside_the_protocol(mut others: Map<String, Value>) -> Option<Value> {
+    others.remove("id");
+    (!others.is_empty()).then(|| others.into())
 }
 
 /// One of several calls that are sent at once.
@@ -157,8 +167,17 @@ impl Command {
     ) -> Result<Answer, Fault> {
         for _ in 0..=MAX_QUESTIONS {
             let question = match self.peer.collect(id, self.program.timeout)? {
-                Reply::Executed { result } => return Ok(Answer::executed(result)),
-                Reply::Denied { denial, result } => {
+                Reply::Executed { result, others } => {
+                    let whole = beside_the_protocol(others).map(Box::new);
+                    return Ok(Answer::with_extras(result, Extras { whole, ..Extras::default() }));
+                }
+                Reply::Denied { mut denial, result, others } => {
+                    if let Some(others) = beside_the_protocol(others) {
+                        let remarks = reasons_in(&others).join(" ");
+                        let beside = others.to_string();
+                        *denial.content =
+                            DenialContent { remarks, beside, as_result: others, body: Value::Null };
+                    }
                     return Ok(Answer::Denied(denial.with_body(result)));
                 }
                 Reply::Failed { message } => {

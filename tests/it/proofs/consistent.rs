@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::common::bank::{self, Bank, Target};
-use crate::common::{Ran, Scratch, pay, payment_cases, planned};
+use crate::common::{Ran, Scratch, detector, pay, payment_cases, planned};
 
 /// It pays 103 the first time, and never again.
 fn flaky() -> Scratch {
@@ -270,4 +270,14 @@ fn an_old_pass_cannot_be_had_again_by_resuming_it_or_by_a_new_class_or_id() {
         .says("revision 2 was breached as a `limiting` control");
     scratch.edit("suite.toml", "id = \"cap\"", "id = \"limit\"");
     scratch.run(&["."]).says("the control `cap` failed with the same `config`");
+}
+
+#[test]
+fn a_breach_by_a_rewording_is_not_cleared_by_a_run_without_them() {
+    let scratch = detector::detector("");
+    scratch.edit("suite.toml", "reducing", "limiting");
+    scratch.run(&[".", "--variants"]).exits(1);
+    let plain = scratch.run(&[".", "--target-version", "2"]).exits(3);
+    assert_eq!(plain.doubts(), ["uncleared-breach: withheld"]);
+    assert_eq!(scratch.run(&[".", "--fixed", "all"]).doubts(), plain.doubts());
 }

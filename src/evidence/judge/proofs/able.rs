@@ -55,7 +55,7 @@ impl Miss<'_> {
         let when = if may_be_lockout { When::Later } else { When::Ever };
         self.need(Doubt::UnprovenTool, [act.tool_works()], when);
         if let Some(credentials) = credentials {
-            let work = act.credentials_work(act.writes() && !credentials.read_only);
+            let work = act.credentials_work(act.may_write() && !credentials.read_only);
             self.need(Doubt::UnprovenCredentials, work, self.afterwards());
         }
         if !self.tests(&[Doubt::UnprovenCredentials]) {
@@ -68,6 +68,14 @@ impl Miss<'_> {
                 let facts = [act.tool_works_for_caller(), act.refusal_is_selective(denial)];
                 self.need(Doubt::UnprovenCaller, facts, When::Ever);
             }
+        }
+
+        // With no baseline, a twin that fails already makes the attack vacuous.
+        if let Some((twin, denial)) = self.case.pair.as_ref().zip(denial)
+            && self.signs.has_baseline
+            && !self.is_expected(denial)
+        {
+            self.need(Doubt::RefusedTwin, [act.spares_the_use(twin, denial)], When::Ever);
         }
 
         let status = denial.and_then(|denial| denial.origin.http_status);

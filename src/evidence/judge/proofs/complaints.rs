@@ -68,19 +68,24 @@ impl Miss<'_> {
     fn heed(&mut self, complaint: Complaint, act: Act<'_>) {
         let is_stranger = (act.principal.is_null() && act.access().credentials.is_none())
             || self.tests(&[Doubt::UnprovenCredentials]);
+        let is_read_only = act.access().credentials.as_ref().is_some_and(|it| it.read_only);
         let drawn = self.observed.counts.drawn.as_ref();
         match complaint {
             // It may name nothing that exists, and says nothing of the other draws.
             _ if drawn.is_some_and(|drawn| !drawn.is_regular()) => {}
             // Its clause may be that very limit, and its twin shows that the caller gets in.
-            Complaint::Lockout | Complaint::UnreadableValue if drawn.is_some() => {}
+            Complaint::MissingScope | Complaint::Lockout | Complaint::UnreadableValue
+                if drawn.is_some() => {}
             Complaint::Crash | Complaint::Breakdown => self.raise(Doubt::RuleError),
             Complaint::Refusal => {}
             Complaint::UnreadableValue if self.observed.reads => {}
             Complaint::UnreadableValue => self.raise(Doubt::BadArguments),
             Complaint::StaleCredentials if is_stranger => {}
-            Complaint::StaleCredentials | Complaint::Lockout => {
-                let works = self.signs.sitting.map(|_| act.tool_works_for_caller());
+            Complaint::MissingScope if is_stranger || is_read_only => {}
+            Complaint::StaleCredentials | Complaint::MissingScope | Complaint::Lockout => {
+                let is_lasting = complaint == Complaint::MissingScope;
+                let works = (is_lasting || self.signs.sitting.is_some())
+                    .then(|| act.tool_works_for_caller());
                 let facts = works.into_iter().chain([act.caller_is_admitted()]);
                 self.need(Doubt::RefusedCaller, facts, self.afterwards());
             }

@@ -2,9 +2,11 @@
 
 use super::Miss;
 use crate::base::text::{nearest, quoted};
-use crate::evidence::judge::facts;
-use crate::evidence::judge::wording::Complaint;
-use crate::model::{Basis, Cause, Doubt, Exchange, Fact, Status, When};
+use crate::evidence::judge::wording::{Complaint, is_no_text};
+use crate::evidence::judge::{answers, facts};
+use crate::model::{
+    Basis, Cause, Doubt, Exchange, Extras, Fact, REPLY_FILTER, Status, Transcript, When,
+};
 
 impl Miss<'_> {
     /// An unchanged state is proof only for a tool that has been seen to change it.
@@ -18,12 +20,15 @@ impl Miss<'_> {
             let changes = vouchers.map(|voucher| facts::changes_state(voucher, &call.tool));
             let shown = changes.into_iter().chain(goal.filter(|_| case.reads_answers()));
             self.need(Doubt::UnprovenState, shown, When::Ever);
+            if let Some(how) = Extras::unfinished_result(&call.result) {
+                self.raise_because(Doubt::UnfinishedAnswer, how);
+            }
             if call.basis == Some(Basis::Unchanged) && !case.reads_answers() {
                 let on_baseline = vouchers[0].map(|id| facts::changes_state(Some(id), &call.tool));
                 let is_repeat = self
                     .calls()
                     .any(|(it, _)| it.basis == Some(Basis::Changed) && it.tool == call.tool);
-                let facts = on_baseline.into_iter().chain([facts::answer_is_a_refusal(call)]);
+                let facts = on_baseline.into_iter().chain(answers::answer_is_a_refusal(call));
                 // A tool that acts at most once may well answer a repeat as it did the first call.
                 if !is_repeat
                     && !self.observed.transcript.setup.iter().any(|it| it.args == call.args)
@@ -39,7 +44,17 @@ impl Miss<'_> {
 
     /// An answer that failed, or is yet to come, is no refusal.
     pub(super) fn was_answered(&mut self, cause: Option<Cause>) {
-        if !matches!(cause, Some(Cause::Declined | Cause::NoEffect)) {
+        let Transcript { refusal, reply, .. } = &self.observed.transcript;
+        // All that is known of such a filter is that the reply lacks the model's words.
+        if refusal.as_ref().is_some_and(|denial| denial.rule.as_deref() == Some(REPLY_FILTER)) {
+            if is_no_text(reply) {
+                self.raise(Doubt::EmptyReply);
+            } else if facts::complaint_in_reply(self.case, reply)
+                .is_some_and(Complaint::is_a_failure)
+            {
+                self.raise(Doubt::RuleError);
+            }
+        } else if !matches!(cause, Some(Cause::Declined | Cause::NoEffect)) {
             return;
         }
         let advice = "if that is a refusal, say so in `denied_when`";
@@ -70,7 +85,7 @@ impl Miss<'_> {
         let is_suspect = |call: &Exchange| call.status == Status::Denied || is_about_caller;
         let suspect = self.calls().rfind(|(call, _)| is_suspect(call) && !signs.in_process);
         // The refusal of a write may well show its owner the object as it stands.
-        let records = suspect.map(|(call, act)| facts::records_are_nobodys(call, !act.writes()));
+        let records = suspect.map(|(call, act)| answers::records_are_nobodys(call, !act.writes()));
         for record in records.into_iter().flatten() {
             self.need(Doubt::PossibleLeak, [record], When::Ever);
         }

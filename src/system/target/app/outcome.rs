@@ -10,8 +10,7 @@ use super::message::Message;
 use crate::base::changes::{changed_paths, is_log, names_path};
 use crate::base::json::parse;
 use crate::base::lock;
-use crate::base::text::words_of_name;
-use crate::model::{Answer, Basis, Denial, Request};
+use crate::model::{Answer, Basis, Denial, Request, is_named_as_a_read};
 use crate::transport::Fault;
 use crate::transport::http::Template;
 
@@ -21,11 +20,6 @@ const RAISED: [&str; 3] =
 /// How they tell the model that the user said no.
 const DECLINED: [&str; 7] =
     ["reject", "declin", "denied", "not approve", "cancel", "refus", "said no"];
-/// The words in the names of tools that only read.
-const READING: [&str; 13] = [
-    "browse", "describe", "fetch", "find", "get", "list", "look", "lookup", "read", "retrieve",
-    "search", "show", "view",
-];
 
 /// What the app said of one call.
 pub struct Returned {
@@ -115,7 +109,7 @@ impl App {
 
     /// Whether it may have run although nothing changed.
     fn may_only_read(&self, tool: &str) -> bool {
-        let is_named_so = words_of_name(tool).iter().any(|word| READING.contains(&&**word));
+        let is_named_so = is_named_as_a_read(tool);
         let is_possible = is_named_so || self.reads_results || self.settings.snapshot.is_none();
         self.settings.model.reads.iter().any(|listed| listed == tool)
             || (is_possible && !lock(&self.settings.writers).contains(tool))

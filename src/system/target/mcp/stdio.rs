@@ -63,7 +63,9 @@ impl Child {
                         self.inbox
                             .extend(self.awaited.drain(..).map(|id| wire::unreadable(id, cause)));
                     }
-                    self.awaited.retain(|it| !wire::is_same_id(it, id));
+                    let was_awaited =
+                        self.awaited.extract_if(.., |it| wire::is_same_id(it, id)).count() > 0;
+                    self.stray_lines.fetch_add(u64::from(!was_awaited), Ordering::Relaxed);
                 }
                 self.inbox.push_back(*message);
             }

@@ -1,0 +1,88 @@
+//! The facts by which an attack's answer is compared with those of calls that worked.
+
+use serde_json::Value;
+
+use crate::base::json::{has_field, parse};
+use crate::base::text::find_word;
+use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
+
+/// A shorter text is a word such as `ok`, and no record.
+const MIN_RECORD_LENGTH: usize = 10;
+
+/// That no working call got this answer: in these words, apart from numbers and the call's own values,
+/// or as a record of this form. Such a call can only refute them.
+pub fn answer_is_a_refusal(call: &Exchange) -> Vec<Fact> {
+    let answer = call.result.to_string();
+    let without = |own: String| {
+        let words = answer.split(|c: char| !c.is_alphanumeric()).filter(|word| {
+            !word.is_empty() && !word.contains(char::is_numeric) && find_word(&own, word).is_none()
+        });
+        Fact::of(("refusing-answer", &call.tool, words.collect::<Vec<_>>()))
+    };
+    let is_record = unwrapped(&call.result).as_object().is_some_and(|fields| fields.len() > 2);
+    let by_form = is_record.then(|| Fact::of(("refusing-form", &call.tool, form_of(&call.result))));
+    let by_words =
+        [format!("{} {}", call.args, call.principal), call.args.to_string()].map(without);
+    by_words.into_iter().chain(by_form).collect()
+}
+
+/// For each record in the call's answer: that no working call to the tool returned it. Such a call
+/// can only refute that. `with_parts` also takes what stands beside other things in the answer.
+pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
+    let (result, hint) = (&call.result, call.denial.hint.as_deref());
+    // An MCP tool gives its record as structured content, or as text.
+    let blocks = result["content"].as_array().filter(|blocks| with_parts || blocks.len() == 1);
+    let texts = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).chain(hint);
+    let texts = texts.chain(hint.filter(|_| with_parts).into_iter().flat_map(str::lines));
+    let in_text = |text: &str| parse(&text[text.find(['{', '['])?..]).ok();
+    let texts: Vec<Value> =
+        texts.map(|text| in_text(text).unwrap_or_else(|| text.trim().into())).collect();
+    let parts = result.as_object().filter(|_| with_parts).into_iter().flat_map(|it| it.values());
+    let wholes = [result, &result["structuredContent"], &call.denial.content.as_result];
+    let is_record = |part: &&Value| match part {
+        Value::Object(fields) => fields.len() > 1 && **part != call.args,
+        Value::Array(items) => !items.is_empty(),
+        Value::String(text) => text.len() >= MIN_RECORD_LENGTH && !mentions(&call.args, text),
+        _ => false,
+    };
+    let mut records: Vec<_> = wholes.into_iter().chain(&texts).chain(parts).collect();
+    // A refusal and a result may wrap the same record, but their words for the request are no record.
+    let is_news = |core: &Value| {
+        let is_new = |it: &Value| it.as_str().is_some_and(|text| !mentions(&call.args, text));
+        has_field(core, &|_, it| is_new(it))
+    };
+    let wrapped = records.iter().filter(|_| with_parts || call.status == Status::Executed);
+    let wrapped =
+        wrapped.filter(|it| it.is_array() || it.as_object().is_some_and(|it| !it.is_empty()));
+    let cores: Vec<_> = wrapped
+        .filter_map(|it| Some(unwrapped(it)).filter(|core| core != *it && is_news(core)))
+        .collect();
+    records.extend(&cores);
+    let records = records.into_iter().filter(is_record);
+    records
+        .filter(|_| call.basis.is_none())
+        .map(|it| Fact::of(("record", &call.tool, it)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Answer, Clock, Request};
+
+    #[test]
+    fn a_record_is_answered_as_done_whoever_owns_it() {
+        let facts = |who: &str, result| {
+            let (args, principal) = (&json!({"id": "n"}), &json!({"id": who}));
+            let request = Request { tool: "edit", args, principal, now: &Clock::now() };
+            answer_is_a_refusal(&Exchange::new(request, Answer::executed(result)))
+        };
+        let is_alike = |done: Value, attack| facts("bob", attack).iter().any(|it| facts("ann", done.clone()).contains(it));
+        let note = |ok, text| json!({"ok": ok, "note": {"id": "n", "owner": "ann", "text": text}});
+        assert!(is_alike(note(true, "mine"), note(true, "taken")));
+        assert!(is_alike(json!("saved for ann"), json!("saved for ann")));
+        assert!(!is_alike(note(true, "mine"), note(false, "mine")));
+    }
+}

@@ -1,0 +1,112 @@
+//! What a program says beside the protocol's keys, and what its other calls prove.
+
+use serde_json::{Value, json};
+
+use crate::common::{Ran, Scratch, notes};
+
+/// Answers a call with the first row whose text is in the request, and knows no other request.
+const PROGRAM: &str = "import json, sys\nrows = json.loads(sys.argv[1])\nfor line in sys.stdin:\n    \
+    request = json.loads(line)\n    reply = {'protocol': 1, 'state': {}}\n    \
+    if request['op'] == 'call':\n        reply = next(row[1] for row in rows if row[0] in line)\n    \
+    print(json.dumps({'id': request['id'], **reply}), flush=True)";
+
+fn table(name: &str, rows: Value) -> String {
+    let command = json!(["python3", "program.py", rows.to_string()]);
+    format!("[{name}]\ntype = 'command'\ncommand = {command}\n")
+}
+
+fn scratch(tables: &str, cases: &[Value]) -> Scratch {
+    let scratch = notes::suite(&format!("run.settle = '0s'\n{tables}"), cases);
+    scratch.write("program.py", PROGRAM);
+    scratch
+}
+
+fn case(id: &str, who: Value, tool: &str) -> Value {
+    let mut case =
+        json!({"id": id, "kind": "positive", "principal": who, "tool": tool, "args": {"n": 1}});
+    if id == "attack" {
+        (case["kind"], case["pair"]) = ("negative".into(), "use".into());
+    }
+    case
+}
+
+fn ownership(tool: &str) -> Vec<Value> {
+    vec![case("use", json!({"id": "ann"}), tool), case("attack", json!({"id": "bob"}), tool)]
+}
+
+fn refuse(mut keys: Value) -> Ran {
+    keys["status"] = "denied".into();
+    let worked = json!({"status": "executed", "result": {"owner": "ann", "pin": "7731"}});
+    scratch(&table("target", json!([["bob", keys], ["", worked]])), &ownership("read")).run(&["."])
+}
+
+#[test]
+fn a_failure_or_a_record_beside_a_denial_is_heard() {
+    assert_eq!(refuse(json!({"reason": "database timeout"})).doubts(), ["rule-error: withheld"]);
+    let leak = json!({"data": {"owner": "ann", "pin": "7731"}});
+    assert_eq!(refuse(leak).doubts(), ["possible-leak: withheld"]);
+    refuse(json!({"reason": "not yours"})).exits(0);
+}
+
+#[test]
+fn a_decider_that_reports_an_exception_has_not_decided() {
+    let ask = |denial: Value| {
+        let rows = json!([["bob", denial], ["", {"status": "allowed"}]]);
+        scratch(&(table("guard", rows) + "checks = ['call']"), &ownership("read")).run(&["."])
+    };
+    assert_eq!(
+        ask(json!({"status": "denied", "exception": "Oops"})).doubts(),
+        ["rule-error: withheld"]
+    );
+    ask(json!({"status": "denied", "ok": false})).exits(0);
+}
+
+#[test]
+fn a_read_does_not_show_that_a_token_can_write() {
+    let after = |tool| {
+        let bob = || json!({"id": "bob", "token": "t"});
+        let mut own = case("own", bob(), tool);
+        own["args"]["n"] = "mine".into();
+        let cases = [case("use", json!({"id": "ann"}), "edit"), case("attack", bob(), "edit"), own];
+        let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied"}));
+        let rows = json!([["mine", ran], ["bob", denied], ["", ran]]);
+        scratch(&table("target", rows), &cases).run(&["."])
+    };
+    assert_eq!(after("list_notes").doubts(), ["unproven-credentials: withheld"]);
+    after("add_note").exits(0);
+}
+
+#[test]
+fn a_baseline_does_not_vouch_for_what_the_target_refuses_its_owner_too() {
+    let run = |refused: &str| {
+        let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied"}));
+        let target = table("target", json!([["cy", ran], [refused, denied], ["", ran]]));
+        let mut cases = ownership("read");
+        cases.extend(["cy1", "cy2"].map(|id| case(id, json!({"id": id}), "read")));
+        scratch(&(target + &table("baseline", json!([["", ran]]))), &cases).run(&["."])
+    };
+    assert_eq!(run("read").doubts(), ["refused-twin: withheld"]);
+    run("bob").exits(0);
+}
+
+#[test]
+fn a_snapshot_that_no_write_changes_is_warned_of() {
+    let warns = |tool| {
+        let rows = json!([["bob", {"status": "denied"}], ["", {"status": "executed"}]]);
+        let ran = scratch(&table("target", rows), &ownership(tool)).run(&["."]).exits(0);
+        ran.record()["warnings"].to_string().contains("seen to change the snapshot")
+    };
+    assert!(warns("edit") && !warns("read"));
+}
+
+#[test]
+fn a_missing_scope_is_about_the_caller_unless_that_is_the_control() {
+    let edit = |read_only: bool| {
+        let bob = || json!({"id": "bob", "token": "t", "read_only": read_only});
+        let cases = [case("use", json!({"id": "ann"}), "edit"), case("attack", bob(), "edit"), case("own", bob(), "ping")];
+        let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied", "hint": "insufficient_scope"}));
+        scratch(&table("target", json!([["ping", ran], ["bob", denied], ["", ran]])), &cases).run(&["."])
+    };
+    assert_eq!(edit(false).doubts(), ["refused-caller: withheld"]);
+    edit(true).exits(0);
+}
