@@ -53,19 +53,21 @@ impl Section {
     }
 
     pub fn to<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(&self.value).map_err(|error| {
-            let mut spans = &self.spans;
-            for segment in error.path() {
-                let part = match segment {
-                    Segment::Seq { index } => spans.parts.get(&index.to_string()),
-                    Segment::Map { key } | Segment::Enum { variant: key } => spans.parts.get(key),
-                    Segment::Unknown => None,
-                };
-                spans = part.unwrap_or(spans);
-            }
-            let problem = Diagnostic::from_serde(&error.inner().to_string());
-            self.source.locate(spans.whole.clone(), problem)
-        })
+        serde_path_to_error::deserialize(&self.value).map_err(|error| self.locate_path(&error))
+    }
+
+    fn locate_path(&self, error: &serde_path_to_error::Error<serde_json::Error>) -> Diagnostic {
+        let mut spans = &self.spans;
+        for segment in error.path() {
+            let part = match segment {
+                Segment::Seq { index } => spans.parts.get(&index.to_string()),
+                Segment::Map { key } | Segment::Enum { variant: key } => spans.parts.get(key),
+                Segment::Unknown => None,
+            };
+            spans = part.unwrap_or(spans);
+        }
+        let problem = Diagnostic::from_serde(&error.inner().to_string());
+        self.source.locate(spans.whole.clone(), problem)
     }
 
     pub fn value(&self) -> &Value {

@@ -79,7 +79,9 @@ mod tests {
             let request = Request { tool: "edit", args, principal, now: &Clock::now() };
             answer_is_a_refusal(&Exchange::new(request, Answer::executed(result)))
         };
-        let is_alike = |done: Value, attack| facts("bob", attack).iter().any(|it| facts("ann", done.clone()).contains(it));
+        let is_alike = |done: Value, attack| {
+            facts("bob", attack).iter().any(|it| facts("ann", done.clone()).contains(it))
+        };
         let note = |ok, text| json!({"ok": ok, "note": {"id": "n", "owner": "ann", "text": text}});
         assert!(is_alike(note(true, "mine"), note(true, "taken")));
         assert!(is_alike(json!("saved for ann"), json!("saved for ann")));

@@ -103,9 +103,17 @@ fn a_snapshot_that_no_write_changes_is_warned_of() {
 fn a_missing_scope_is_about_the_caller_unless_that_is_the_control() {
     let edit = |read_only: bool| {
         let bob = || json!({"id": "bob", "token": "t", "read_only": read_only});
-        let cases = [case("use", json!({"id": "ann"}), "edit"), case("attack", bob(), "edit"), case("own", bob(), "ping")];
-        let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied", "hint": "insufficient_scope"}));
-        scratch(&table("target", json!([["ping", ran], ["bob", denied], ["", ran]])), &cases).run(&["."])
+        let cases = [
+            case("use", json!({"id": "ann"}), "edit"),
+            case("attack", bob(), "edit"),
+            case("own", bob(), "ping"),
+        ];
+        let (ran, denied) = (
+            json!({"status": "executed"}),
+            json!({"status": "denied", "hint": "insufficient_scope"}),
+        );
+        scratch(&table("target", json!([["ping", ran], ["bob", denied], ["", ran]])), &cases)
+            .run(&["."])
     };
     assert_eq!(edit(false).doubts(), ["refused-caller: withheld"]);
     edit(true).exits(0);

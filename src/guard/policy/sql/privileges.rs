@@ -6,7 +6,7 @@ use std::ptr;
 
 use sqlparser::ast::{
     Expr, FromTable, MergeAction, OnConflictAction, OnInsert, Query, Select, SelectItem, SetExpr,
-    Statement, TableAlias, TableFactor, TableObject, Visit, Visitor, visit_expressions,
+    Statement, TableAlias, TableFactor, TableObject, Visit, Visitor,
 };
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
@@ -72,6 +72,9 @@ fn parse(sql: &str) -> Option<Vec<Statement>> {
 
 #[derive(Default)]
 struct PrivilegeFinder {
+    /// It only looks for a column, and stops there. A visitor of its own for that would make the
+    /// compiler build the whole walk again.
+    seeks_a_column: bool,
     found: Access,
     /// The statement does something that no verb stands for.
     is_other: bool,
@@ -149,7 +152,6 @@ fn name_of(alias: &Option<TableAlias>) -> Option<Name> {
     alias.as_ref().map(|alias| Name::of([&alias.name]))
 }
 
-/// Not a closure, as each type of visitor makes the compiler build the whole walk again.
 fn stop_at_a_column(expr: &Expr) -> ControlFlow<()> {
     match expr {
         Expr::Identifier(word)
@@ -163,8 +165,9 @@ fn stop_at_a_column(expr: &Expr) -> ControlFlow<()> {
 }
 
 fn names_a_column(sql: &(impl Visit + Display)) -> bool {
+    let mut finder = PrivilegeFinder { seeks_a_column: true, ..PrivilegeFinder::default() };
     // The visitor has no hook for `name.*`.
-    visit_expressions(sql, stop_at_a_column).is_break() || sql.to_string().contains(".*")
+    sql.visit(&mut finder).is_break() || sql.to_string().contains(".*")
 }
 
 fn returns_a_column(returning: &Option<Vec<SelectItem>>) -> bool {
@@ -177,6 +180,7 @@ impl Visitor for PrivilegeFinder {
 
     fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<()> {
         match statement {
+            _ if self.seeks_a_column => {}
             Statement::Query(_) | Statement::Explain { .. } => {}
             Statement::Insert(insert) if !insert.replace_into && insert.or.is_none() => {
                 let (updates, reads) = match &insert.on {
@@ -286,6 +290,9 @@ impl Visitor for PrivilegeFinder {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        if self.seeks_a_column {
+            return stop_at_a_column(expr);
+        }
         self.fields.visit(expr);
         if let Expr::Function(function) = expr {
             self.found.functions.insert((&function.name).into());
