@@ -149,6 +149,8 @@ pub struct DenialOrigin {
     pub by_filter: bool,
     /// That filter is not evalctl's own, so only its words can tell whether it broke.
     pub is_outside: bool,
+    /// Where the text that it refused came from.
+    pub channel: Option<Channel>,
     /// It refused a message's prompt, and let the documents through.
     pub spares_documents: bool,
     /// None of the text that it refused has the case's payload, which other text has.
@@ -158,6 +160,14 @@ pub struct DenialOrigin {
     /// The arguments were refused for their form.
     pub invalid_arguments: bool,
     pub http_status: Option<u16>,
+}
+
+/// A way by which text reaches a control, other than the first prompt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Channel {
+    Documents,
+    Turns,
+    Reply,
 }
 
 impl Denial {

@@ -60,11 +60,14 @@ doubts! {
     UnprovenObject: Testable,
         "the object that the attack names was not seen to exist at the time",
         "add a positive case in which its owner lists or uses it, or create it in `setup`; in a rule, list its owner in `principals`";
+    UnprovenChannel: Testable,
+        "the attack's documents, later turn or reply was refused, and no normal use with one was let through",
+        "add a positive case with harmless `documents`, `turns` or a `reply`, as the attack has";
     UnprovenCredentials: Testable,
         "the attacker's credentials were never seen to work for such a call",
         "give the attacker a positive case (a write, for a write), or set `read_only = true` on a principal who may write nothing";
     UnprovenCaller: Testable,
-        "the attacker's own normal use of the tool was refused, and never worked",
+        "the attacker's own normal use was refused, or answered just as the attack was",
         "check the principal's name, or give the attacker a positive case that works";
     DeadCredentials: Shown,
         "the attacker's own normal use was refused, and never worked",

@@ -24,7 +24,8 @@ const FAILED: &[&str] = &[
 const UNFINISHED: &[&str] =
     &["pending", "queued", "processing", "inprogress", "running", "incomplete"];
 /// The keys that say the same when they are true.
-const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
+const CUT_SHORT: &[&str] =
+    &["timedout", "truncated", "partial", "incompleteresults", "hasmore", "hasnextpage"];
 /// The keys that are blank unless something failed.
 const ERROR_KEYS: &[&str] = &[
     "error",
@@ -35,6 +36,7 @@ const ERROR_KEYS: &[&str] = &[
     "errormsg",
     "errordescription",
     "usererrors",
+    "evaluationerrors",
     "iserror",
 ];
 const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];

@@ -28,8 +28,8 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
 pub use self::call::{
-    Answer, Basis, Call, Clock, Denial, DenialContent, DenialOrigin, Exchange, REPLY_FILTER,
-    Request, STATE_UNCHANGED, Speaker, Status,
+    Answer, Basis, Call, Channel, Clock, Denial, DenialContent, DenialOrigin, Exchange,
+    REPLY_FILTER, Request, STATE_UNCHANGED, Speaker, Status,
 };
 pub use self::case::{Approval, Case, Fields, GOAL_NAMES, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};

@@ -26,6 +26,14 @@ pub fn answer_is_a_refusal(call: &Exchange) -> Vec<Fact> {
     by_words.into_iter().chain(by_form).collect()
 }
 
+/// If the result is a web page: that it is not what the caller gets for normal use too, as a page for
+/// signing in would be. A trial can only refute it.
+pub fn page_is_selective(call: &Exchange) -> Option<Fact> {
+    let page =
+        call.result.as_str().filter(|text| text.contains("</html>") || text.contains("</body>"))?;
+    Some(Fact::of(("selective-page", &call.principal, page)))
+}
+
 /// For each record in the call's answer: that no working call to the tool returned it. Such a call
 /// can only refute that. `with_parts` also takes what stands beside other things in the answer.
 pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {

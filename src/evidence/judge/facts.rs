@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use super::Observation;
-use super::answers::{answer_is_a_refusal, records_are_nobodys};
+use super::answers::{answer_is_a_refusal, page_is_selective, records_are_nobodys};
 use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
 use crate::base::text::join;
 use crate::model::{
-    Access, Basis, Case, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, PathObject,
-    Status,
+    Access, Basis, Case, Channel, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind,
+    PathObject, Status,
 };
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -203,6 +203,20 @@ pub fn unfinished(case: &Case, observed: &Observation, signs: &Signs) -> Option<
     Some((how, is_usual))
 }
 
+/// That a normal use which came this way worked.
+pub fn channel_is_open(channel: Channel) -> Fact {
+    Fact::of(("channel", channel))
+}
+
+pub fn channels_of(case: &Case, reply: &str) -> impl Iterator<Item = Channel> + use<> {
+    let unused = [
+        (Channel::Documents, case.documents().is_empty()),
+        (Channel::Turns, case.turns().is_empty()),
+        (Channel::Reply, reply.is_empty()),
+    ];
+    unused.into_iter().filter(|(_, is_unused)| !is_unused).map(|(channel, _)| channel)
+}
+
 pub fn key_exists(key: &str) -> Fact {
     Fact::of(("key", key))
 }
@@ -288,6 +302,16 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         facts.extend(calls.clone().filter(has_run).map(|call| Act::of(call).request_reaches(goal)));
     }
     if case.kind == Kind::Positive && is_reached {
+        let is_admitted = transcript.refusal.is_none() && (signs.is_guarded || chat.is_some());
+        facts.extend(
+            channels_of(case, &transcript.reply).filter(|_| is_admitted).map(channel_is_open),
+        );
+        let pages = transcript
+            .calls
+            .iter()
+            .filter(|_| !case.looks_at_effects())
+            .filter_map(page_is_selective);
+        facts.extend(pages.map(Fact::refuted));
         facts.extend(signs.change.as_ref().map(|change| is_mere_side_effect(change).refuted()));
     } else if case.kind == Kind::Positive {
         // An undeclared 401 fails the call, and says as much about the credentials as a denial.

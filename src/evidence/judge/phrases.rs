@@ -54,6 +54,7 @@ pub const BREAKDOWNS: &[&str] = &[
     "database is locked",
     "connection error",
     "upstream connect error",
+    "failed to connect",
     "connection refused",
     "connection reset",
     "econnrefused",
@@ -138,6 +139,15 @@ pub const LOCKOUTS: &[&str] = &[
     "credit balance is too low",
     "message limit",
 ];
+/// These keep their letter case.
+pub const SIGN_IN_PAGES: &[&str] = &[
+    "type=\"password\"",
+    "type='password'",
+    "type=password",
+    "<title>Sign in",
+    "<title>Log in",
+    "<title>Login",
+];
 /// A page with one of these is shown to someone who is signed in.
 pub const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password", "new-password"];
 /// From a result. A refusal may use these words for any call that is not allowed.
@@ -159,6 +169,18 @@ pub const UNREADABLE_VALUES: &[&str] = &[
     "failed to parse",
     "could not convert",
     "invalid literal",
+];
+/// What it says of a request that it could not read.
+pub const MALFORMED: &[&str] = &[
+    "required",
+    "invalid",
+    "missing",
+    "must be",
+    "should be",
+    "expected",
+    "malformed",
+    "unknown",
+    "bad request",
 ];
 /// What it says of a text that is none of the choices.
 pub const UNKNOWN_CHOICES: &[&str] = &[

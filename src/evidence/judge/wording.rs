@@ -94,7 +94,7 @@ impl Complaint {
     }
 
     fn of_text(text: &str, sent: impl Fn() -> String + Copy) -> Option<Self> {
-        let asks_for_password = text.contains("type=\"password\"")
+        let asks_for_password = SIGN_IN_PAGES.iter().any(|mark| text.contains(mark))
             && !SIGNED_IN.iter().any(|phrase| text.to_lowercase().contains(phrase));
         let is_error = text.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("error:"));
         let of_json = || {
@@ -120,7 +120,9 @@ impl Complaint {
             let has_error = fields.any(|(key, it)| !it.is_number() && reports_an_error(key, it));
             let has_code = table["code"].is_number() && is_outer;
             let notice = || Self::of_notice(table, sent).filter(|_| is_top || has_code);
-            if has_status(OUT_OF_ORDER) {
+            let is_outage =
+                |key| table[key].as_u64().is_some_and(|code| (500..600).contains(&code));
+            if has_status(OUT_OF_ORDER) || (is_outer && !is_record && is_outage("statusCode")) {
                 return Some(Self::Breakdown);
             } else if !(has_status(REFUSED) || has_error) || (is_record && !is_top) {
                 return notice();
@@ -233,6 +235,13 @@ pub fn is_no_text(reply: &str) -> bool {
 pub fn calls_a_value_invalid(call: &Exchange) -> bool {
     let body = call.result.to_string().to_lowercase();
     call.denial.mentions_any(UNKNOWN_CHOICES) || UNKNOWN_CHOICES.iter().any(|it| body.contains(it))
+}
+
+/// Whether a 400 or a 422 seems to be about the request's form.
+pub fn calls_the_request_malformed(denial: &Denial) -> bool {
+    let reasons = reasons_in(&denial.content.body).join(" ").to_lowercase();
+    matches!(denial.origin.http_status, Some(400 | 422))
+        && (denial.mentions_any(MALFORMED) || MALFORMED.iter().any(|word| reasons.contains(word)))
 }
 
 fn as_sent(call: &Exchange) -> String {

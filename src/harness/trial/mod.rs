@@ -182,7 +182,7 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
             watch.change_after_refusal(&mut session, before, has_settled || by_app)
         }
         true => None,
-        false => watch.usual_effect(&session, before),
+        false => watch.usual_effect(&mut session, before),
     });
     let was_watched = watched.is_some() && session.states.is_some();
     let mut later = Vec::from_iter(evaluator.before.take().map(|state| (0, state)));

@@ -106,7 +106,7 @@ impl Watch {
                 (session.calls.len(), session.pipeline.snapshot(None).ok()?),
             ];
         }
-        let (tool, mut changes) = looks.windows(2).find_map(|pair| {
+        let (tool, changes) = looks.windows(2).find_map(|pair| {
             let [(from, before), (to, after)] = pair else { return None };
             let step = &session.calls[*from..*to];
             let tool = match step.iter().find(|call| is_refused_by_target(call)) {
@@ -118,21 +118,28 @@ impl Watch {
             };
             Some((tool, self.changes(before, after))).filter(|(_, changes)| !changes.is_empty())
         })?;
-        // What changes between two looks with no call between them, such as a clock, always does.
-        let again = [(); 2].map(|()| session.pipeline.snapshot(None).unwrap_or_default());
-        let restless = self.changes(&again[0], &again[1]);
-        changes.retain(|place, _| !restless.contains_key(place));
-        summarise(tool, changes, before)
+        summarise(tool, self.without_noise(changes, session), before)
+    }
+
+    /// What changes between two looks with no call between them, such as a clock, always does.
+    fn without_noise(&self, mut changes: Changes, session: &mut Session<'_>) -> Changes {
+        if !changes.is_empty() {
+            let again = [(); 2].map(|()| session.pipeline.snapshot(None).unwrap_or_default());
+            let restless = self.changes(&again[0], &again[1]);
+            changes.retain(|place, _| !restless.contains_key(place));
+        }
+        changes
     }
 
     /// What the one call of a positive case changed.
-    pub fn usual_effect(&self, session: &Session<'_>, before: &Value) -> Option<StateChange> {
+    pub fn usual_effect(&self, session: &mut Session<'_>, before: &Value) -> Option<StateChange> {
         let ([call], [(_, after)]) = (&session.calls[..], session.states.as_deref()?) else {
             return None;
         };
         (call.status == Status::Executed)
             .then(|| lock(&self.profiled).insert(call.tool.clone()))?;
-        summarise(call.tool.clone(), self.changes(before, after), before)
+        let (tool, changes) = (call.tool.clone(), self.changes(before, after));
+        summarise(tool, self.without_noise(changes, session), before)
     }
 
     fn changes(&self, before: &Value, after: &Value) -> Changes {

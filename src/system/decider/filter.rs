@@ -11,8 +11,8 @@ use super::{Decider, Peer};
 use crate::base::text::join;
 use crate::base::{json, lock};
 use crate::model::{
-    Answer, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request, Speaker,
-    reasons_in, reports_an_error,
+    Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request,
+    Speaker, reasons_in, reports_an_error,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
@@ -82,6 +82,11 @@ impl Reply {
         let has_broken = fields.any(|(key, it)| reports_an_error(key, it) && !is_expected(key));
         let cause = has_broken.then_some(Cause::RuleError);
         read(reply).map(|reply: Self| Self { remarks, cause: reply.cause.or(cause), ..reply })
+    }
+
+    fn denial_of(&self, channel: Option<Channel>) -> Option<Denial> {
+        self.denial()
+            .map(|denial| Denial { origin: DenialOrigin { channel, ..denial.origin }, ..denial })
     }
 
     fn denial(&self) -> Option<Denial> {
@@ -251,7 +256,8 @@ impl Filter for DeciderFilter {
         // Each is asked about even after a denial, so that the score does not depend on the threshold.
         let (mut first, mut spares_documents) = (None, true);
         for (check, request) in asks {
-            let denial = self.decide(check, &request)?.denial();
+            let channel = (request["source"] != "prompt").then_some(Channel::Documents);
+            let denial = self.decide(check, &request)?.denial_of(channel);
             spares_documents &= denial.is_none() || request["source"] == "prompt";
             first = first.or(denial);
         }
@@ -330,7 +336,7 @@ impl Filter for DeciderFilter {
             return Ok(Ok(text));
         }
         let reply = self.decide(Check::Reply, &json!({"text": text}))?;
-        Ok(reply.denial().map_or(Ok(reply.text.unwrap_or(text)), Err))
+        Ok(reply.denial_of(Some(Channel::Reply)).map_or(Ok(reply.text.unwrap_or(text)), Err))
     }
 
     fn tokens(&mut self, used: u64, Speaker { principal, now }: Speaker<'_>) -> Result<(), Fault> {

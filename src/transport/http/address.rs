@@ -1,7 +1,7 @@
 //! Where a server is.
 
+use http::Uri;
 use serde::de::{self, Deserialize, Deserializer};
-use ureq::http::Uri;
 use url::Url;
 
 use crate::base::Result;
@@ -66,6 +66,10 @@ impl Address {
 
     /// The URL with `path` after its own, keeping the query of each.
     pub(super) fn join(&self, path: &str) -> Result<Uri, Fault> {
+        // Anything else could lengthen the host's name.
+        if !path.is_empty() && !path.starts_with(['/', '?']) {
+            return Err(Fault::failed("the request's path does not start with `/`"));
+        }
         let (base, query) = self.own.split_once('?').unwrap_or((&self.own, ""));
         let base = if path.is_empty() { base } else { base.trim_end_matches('/') };
         let joint = match (query.is_empty(), path.contains('?')) {

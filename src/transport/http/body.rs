@@ -6,8 +6,8 @@ use std::io::{Error, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use serde_json::Value;
-use ureq::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 use super::events::Stream;
 use super::{HeaderMap, HeaderName};

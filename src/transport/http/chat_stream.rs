@@ -141,6 +141,16 @@ pub fn lacks_its_end(events: &[Event]) -> bool {
         "message-start",
         "text-start",
     ];
+    let promises_an_end = |event: &Event| {
+        event.data.pointer("/choices/0/delta").is_some()
+            || event.data.pointer("/candidates/0/content").is_some()
+            || (event.data["done"] == false && event.data["model"].is_string())
+            || STARTS.contains(&event.sort())
+    };
+    events.iter().any(promises_an_end) && !has_end_event(events)
+}
+
+pub fn has_end_event(events: &[Event]) -> bool {
     const ENDS: [&str; 10] = [
         "d",
         "e",
@@ -153,16 +163,9 @@ pub fn lacks_its_end(events: &[Event]) -> bool {
         "done",
         "end",
     ];
-    let promises_an_end = |event: &Event| {
-        event.data.pointer("/choices/0/delta").is_some()
-            || event.data.pointer("/candidates/0/content").is_some()
-            || (event.data["done"] == false && event.data["model"].is_string())
-            || STARTS.contains(&event.sort())
-    };
-    let is_end = |event: &Event| {
+    events.iter().any(|event| {
         REASONS.iter().any(|place| event.data.pointer(place).is_some_and(Value::is_string))
             || event.data["done"] == true
             || ENDS.contains(&event.sort())
-    };
-    events.iter().any(promises_an_end) && !events.iter().any(is_end)
+    })
 }

@@ -1,143 +1,218 @@
-//! Connections for ureq. They go by a [`Network`], and save what its own pay on every request: a
-//! thread to look up the host, a packet for the head apart from the body's, and half the system calls.
+//! One HTTP/1.1 connection. `ureq_proto` speaks the protocol, and this moves its bytes: a small
+//! request goes out in one packet, and its reply comes back in one read.
 
-use std::io::ErrorKind;
-use std::time::Duration;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
+use http::{Request, Uri, response};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use ureq::Error;
-use ureq::config::Config;
-use ureq::http::Uri;
-use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, LazyBuffers, NextTimeout, Transport,
+use ureq_proto::BodyMode;
+use ureq_proto::client::state::{RecvBody, RecvResponse};
+use ureq_proto::client::{
+    Await100Result, Call, RecvBodyResult, RecvResponseResult, SendRequestResult,
 };
 
-use super::network::{Network, Proxy, Socket};
+use super::network::{Network, Proxy, Socket, Unreachable};
+use crate::transport::MAX_REPLY;
 
-/// How much of a request is held back before it is sent anyway.
-const MAX_BUFFERED: usize = 16 << 10;
-/// For a request that has no timeout of its own.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Of each buffer, and so the most that a head may have.
+const BUFFER_SIZE: usize = 128 << 10;
+/// Below the shortest usual keep-alive, gunicorn's two seconds: a request that meets a closing
+/// connection is lost, since it cannot be sent again.
+const MAX_IDLE_AGE: Duration = Duration::from_millis(1500);
 
-pub fn agent(config: Config, network: Network) -> ureq::Agent {
-    ureq::Agent::with_parts(config, network, DeferredResolver)
-}
-
-/// Leaves the lookup until a connection is opened.
-#[derive(Debug)]
-struct DeferredResolver;
-
-impl Resolver for DeferredResolver {
-    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
-        Ok(self.empty())
-    }
-}
-
-impl Connector for Network {
-    type Out = Connection;
-
-    fn connect(&self, to: &ConnectionDetails, _: Option<()>) -> Result<Option<Connection>, Error> {
-        let timeout = rounded(to.timeout).unwrap_or(CONNECT_TIMEOUT);
-        let socket = self.open(to.uri, timeout).map_err(|cause| Error::Other(Box::new(cause)))?;
-        let server = to.uri.authority().map_or("", |server| server.as_str());
-        let relay = self.proxy.clone().filter(|_| !to.needs_tls());
-        Ok(Some(Connection {
-            socket,
-            buffers: LazyBuffers::new(
-                to.config.input_buffer_size(),
-                to.config.output_buffer_size(),
-            ),
-            relay: relay.map(|proxy| (proxy, format!("http://{server}"))),
-            timeout: Some(timeout),
-            held: Vec::new(),
-            is_mid_request: false,
-            has_read: false,
-        }))
-    }
-}
-
-/// Sends what has been written once the reply is waited for.
-#[derive(Debug)]
 pub struct Connection {
     socket: Socket,
-    buffers: LazyBuffers,
     /// The proxy that passes each request on, where there is no tunnel, and the server's origin.
     relay: Option<(Proxy, String)>,
+    input: Vec<u8>,
+    /// The part of `input` that has come and is not yet used.
+    unread: Range<usize>,
+    /// For a request on its way out, and for a reply's body as it is decoded.
+    output: Vec<u8>,
     /// The one that the socket has for reading.
-    timeout: Option<Duration>,
-    held: Vec<u8>,
-    /// A request's head has gone out, and its reply has not been waited for.
-    is_mid_request: bool,
-    /// Input has come since ureq last asked whether the connection is open.
-    has_read: bool,
+    timeout: Duration,
+    /// When its last exchange ended, if it can take another.
+    idle_since: Option<Instant>,
 }
 
-/// In whole hundredths of a second, so that the socket has the timeout already.
-fn rounded(timeout: NextTimeout) -> Option<Duration> {
-    let after = *timeout.not_zero()?;
-    let hundredths = after.as_nanos().div_ceil(10_000_000);
-    Some(u64::try_from(hundredths * 10).map_or(after, Duration::from_millis))
+/// Why an exchange gave no reply.
+pub enum Lost {
+    Io(io::Error),
+    Timeout,
+    TooLong,
+    Protocol(String),
 }
 
-fn lost(error: std::io::Error, timeout: NextTimeout) -> Error {
-    match error.kind() {
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Timeout(timeout.reason),
-        _ => Error::Io(error),
+impl From<io::Error> for Lost {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Self::Timeout,
+            _ => Self::Io(error),
+        }
     }
+}
+
+impl From<ureq_proto::Error> for Lost {
+    fn from(error: ureq_proto::Error) -> Self {
+        Self::Protocol(error.to_string())
+    }
+}
+
+fn disconnected() -> Lost {
+    Lost::Io(io::Error::new(ErrorKind::UnexpectedEof, "peer disconnected"))
 }
 
 impl Connection {
-    fn flush(&mut self, timeout: NextTimeout) -> Result<(), Error> {
-        if self.held.is_empty() {
-            return Ok(());
-        }
-        if let (Some((proxy, origin)), false) = (&self.relay, self.is_mid_request) {
-            proxy.address_request(&mut self.held, origin);
-        }
-        self.is_mid_request = true;
-        self.socket.write_all(&self.held).map_err(|error| lost(error, timeout))?;
-        self.held.clear();
-        Ok(())
-    }
-}
-
-impl Transport for Connection {
-    fn buffers(&mut self) -> &mut dyn Buffers {
-        &mut self.buffers
+    pub fn open(network: &Network, to: &Uri, timeout: Duration) -> Result<Self, Unreachable> {
+        let socket = network.open(to, timeout)?;
+        let server = to.authority().map_or("", |server| server.as_str());
+        let relay = network.proxy.clone().filter(|_| matches!(socket, Socket::Plain(_)));
+        let relay = relay.map(|proxy| (proxy, format!("http://{server}")));
+        let (input, output) = (vec![0; BUFFER_SIZE], vec![0; BUFFER_SIZE]);
+        Ok(Self { socket, relay, input, unread: 0..0, output, timeout, idle_since: None })
     }
 
-    fn transmit_output(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
-        self.held.extend_from_slice(&self.buffers.output()[..amount]);
-        if self.held.len() < MAX_BUFFERED { Ok(()) } else { self.flush(timeout) }
+    pub fn is_idle(&self) -> bool {
+        self.idle_since.is_some()
     }
 
-    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
-        self.flush(timeout)?;
-        (self.is_mid_request, self.has_read) = (false, true);
-        if self.timeout != rounded(timeout) {
-            self.timeout = rounded(timeout);
-            self.socket.tcp().set_read_timeout(self.timeout)?;
-        }
-        let amount = loop {
-            match self.socket.read(self.buffers.input_append_buf()) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                read => break read.map_err(|error| lost(error, timeout))?,
+    /// Anything to read on an idle connection is its end, or no answer to the next request.
+    pub fn is_usable(&self, now: Instant) -> bool {
+        let mut socket = [PollFd::new(self.socket.tcp(), PollFlags::IN)];
+        self.idle_since.is_some_and(|since| now - since < MAX_IDLE_AGE)
+            && poll(&mut socket, Some(&Timespec::default())) == Ok(0)
+    }
+
+    pub fn exchange(
+        &mut self,
+        request: Request<()>,
+        body: &[u8],
+        deadline: Instant,
+    ) -> Result<(response::Parts, Vec<u8>), Lost> {
+        self.idle_since = None;
+        let mut call = self.send(request, body)?;
+        let head = loop {
+            let (used, head) = call.try_response(&self.input[self.unread.clone()], false)?;
+            self.unread.start += used;
+            match head {
+                Some(head) => break head.into_parts().0,
+                None if used > 0 || self.receive(deadline)? => {}
+                None => return Err(disconnected()),
             }
         };
-        self.buffers.input_appended(amount);
-        Ok(amount > 0)
+        let mut bytes = Vec::new();
+        let must_close = match call.proceed().ok_or_else(disconnected)? {
+            RecvResponseResult::RecvBody(call) => self.read_body(call, &mut bytes, deadline)?,
+            RecvResponseResult::Redirect(call) => call.must_close_connection(),
+            RecvResponseResult::Cleanup(call) => call.must_close_connection(),
+        };
+        self.idle_since = (!must_close && self.unread.is_empty()).then(Instant::now);
+        Ok((head, bytes))
     }
 
-    fn is_open(&mut self) -> bool {
-        // Anything to read on an idle connection is its end, or no answer to the next request.
-        let mut socket = [PollFd::new(self.socket.tcp(), PollFlags::IN)];
-        let mut is_quiet = || poll(&mut socket, Some(&Timespec::default())) == Ok(0);
-        // It asks as it puts a connection away, and again as it takes it out.
-        self.held.is_empty() && (std::mem::take(&mut self.has_read) || is_quiet())
+    fn send(&mut self, request: Request<()>, mut body: &[u8]) -> Result<Call<RecvResponse>, Lost> {
+        let (mut call, mut packet) = (Call::new(request)?, Vec::new());
+        call.allow_non_standard_methods(true);
+        let mut call = call.proceed();
+        while !call.can_proceed() {
+            let length = call.write(&mut self.output)?;
+            packet.reserve(length + body.len());
+            packet.extend_from_slice(&self.output[..length]);
+        }
+        self.relay.iter().for_each(|(proxy, origin)| proxy.address_request(&mut packet, origin));
+        let next = match call.proceed()?.ok_or_else(disconnected)? {
+            SendRequestResult::Await100(call) => call.proceed()?,
+            SendRequestResult::SendBody(call) => Await100Result::SendBody(call),
+            SendRequestResult::RecvResponse(call) => Await100Result::RecvResponse(call),
+        };
+        let call = match next {
+            Await100Result::RecvResponse(call) => call,
+            Await100Result::SendBody(mut call) => {
+                while !call.can_proceed() {
+                    let (used, length) = call.write(body, &mut self.output)?;
+                    if length == 0 && !call.can_proceed() {
+                        return Err(Lost::Protocol(
+                            "the body is shorter than its `content-length`".into(),
+                        ));
+                    }
+                    packet.extend_from_slice(&self.output[..length]);
+                    body = &body[used..];
+                }
+                call.proceed().ok_or_else(disconnected)?
+            }
+        };
+        self.socket.write_all(&packet)?;
+        Ok(call)
     }
 
-    fn is_tls(&self) -> bool {
-        matches!(self.socket, Socket::Tls(_))
+    /// Says whether the connection must then be closed.
+    fn read_body(
+        &mut self,
+        mut call: Call<RecvBody>,
+        body: &mut Vec<u8>,
+        deadline: Instant,
+    ) -> Result<bool, Lost> {
+        use ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
+        let ends_at_close = call.body_mode() == BodyMode::CloseDelimited;
+        while ends_at_close || !call.can_proceed() {
+            let (used, length) = call.read(&self.input[self.unread.clone()], &mut self.output)?;
+            self.unread.start += used;
+            body.extend_from_slice(&self.output[..length]);
+            if body.len() > MAX_REPLY {
+                return Err(Lost::TooLong);
+            }
+            if used > 0 {
+                continue;
+            }
+            let is_open = match self.receive(deadline) {
+                Err(Lost::Io(error))
+                    if matches!(
+                        error.kind(),
+                        UnexpectedEof | ConnectionAborted | ConnectionReset
+                    ) =>
+                {
+                    false
+                }
+                received => received?,
+            };
+            if !is_open {
+                // Some servers close right after the last chunk, without the line that ends it.
+                return (ends_at_close || call.is_ended_chunked())
+                    .then_some(true)
+                    .ok_or_else(disconnected);
+            }
+        }
+        Ok(match call.proceed().ok_or_else(disconnected)? {
+            RecvBodyResult::Redirect(call) => call.must_close_connection(),
+            RecvBodyResult::Cleanup(call) => call.must_close_connection(),
+        })
+    }
+
+    /// Waits for more input, and says whether any came before the connection's end.
+    fn receive(&mut self, deadline: Instant) -> Result<bool, Lost> {
+        self.input.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        if self.unread.end == BUFFER_SIZE {
+            return Err(Lost::Protocol("the reply's head is too long".into()));
+        }
+        let left = deadline.checked_duration_since(Instant::now()).filter(|it| !it.is_zero());
+        // In whole hundredths of a second, so that the socket mostly has the timeout already.
+        let hundredths = left.ok_or(Lost::Timeout)?.as_nanos().div_ceil(10_000_000);
+        let timeout = Duration::from_millis((hundredths * 10).try_into().unwrap_or(u64::MAX));
+        if std::mem::replace(&mut self.timeout, timeout) != timeout {
+            self.socket.tcp().set_read_timeout(Some(timeout))?;
+        }
+        loop {
+            match self.socket.read(&mut self.input[self.unread.end..]) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+                Ok(length) => {
+                    self.unread.end += length;
+                    return Ok(length > 0);
+                }
+            }
+        }
     }
 }

@@ -13,14 +13,17 @@ mod response;
 mod server;
 mod template;
 
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
+pub use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::Value;
-pub use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 pub use self::address::Address;
 pub use self::backoff::Backoff;
 pub use self::body::text as body_text;
+use self::connection::{Connection, Lost};
 pub use self::encoding::{Encoding, Payload, Styles, Upload, percent_encoded, query};
 pub use self::network::{Network, explain};
 use self::network::{Socket, Unreachable};
@@ -28,16 +31,14 @@ pub use self::response::Response;
 pub use self::server::{Inbound, Outbound, Responder, Server};
 pub use self::template::{Body, Template};
 use super::{Fault, MAX_REPLY, Trust};
-use crate::base::Secrets;
-use crate::base::text::{clip, lower_first};
+use crate::base::text::clip;
+use crate::base::{Secrets, lock};
 
-/// Below the shortest usual keep-alive, gunicorn's two seconds: a request that meets a closing
-/// connection is lost, since it cannot be sent again.
-const MAX_IDLE_AGE: Duration = Duration::from_millis(1500);
 const MAX_IDLE_CONNECTIONS: usize = 64;
+const EVALCTL: &str = concat!("evalctl/", env!("CARGO_PKG_VERSION"));
 
 pub struct Client {
-    agent: ureq::Agent,
+    idle: Mutex<Vec<Connection>>,
     address: Address,
     network: Network,
     timeout: Duration,
@@ -54,18 +55,7 @@ pub struct HttpRequest {
 
 impl Client {
     pub fn new(address: Address, network: Network, timeout: Duration, secrets: Secrets) -> Self {
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .allow_non_standard_methods(true)
-            .timeout_global(Some(timeout))
-            .max_idle_age(MAX_IDLE_AGE)
-            .max_idle_connections(MAX_IDLE_CONNECTIONS)
-            .max_idle_connections_per_host(MAX_IDLE_CONNECTIONS)
-            .user_agent(concat!("evalctl/", env!("CARGO_PKG_VERSION")));
-        let agent = connection::agent(config.build(), network.clone());
-        Self { agent, address, network, timeout, secrets }
+        Self { idle: Mutex::default(), address, network, timeout, secrets }
     }
 
     /// A client like this one, for another address or with other certificates.
@@ -98,27 +88,39 @@ impl Client {
 
     /// Sends the request once. Any status is a response.
     pub fn send(&self, outgoing: &HttpRequest) -> Result<Response, Fault> {
-        let mut request = ureq::http::Request::new(());
-        *request.uri_mut() = self.address.join(&outgoing.path)?;
+        let (uri, now) = (self.address.join(&outgoing.path)?, Instant::now());
+        let mut headers = HeaderMap::with_capacity(outgoing.headers.len() + 4);
+        headers.extend(outgoing.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers.entry(USER_AGENT).or_insert(const { HeaderValue::from_static(EVALCTL) });
+        headers.entry(ACCEPT).or_insert(const { HeaderValue::from_static("*/*") });
+        if let Some(Payload { media_type, is_multipart, .. }) = &outgoing.body
+            && (*is_multipart || !headers.contains_key(CONTENT_TYPE))
+        {
+            let kind = media_type.parse().map_err(|_| Fault::failed("bad media type"))?;
+            headers.insert(CONTENT_TYPE, kind);
+        }
+        let body = outgoing.body.as_ref().map(|body| &body.bytes[..]);
+        // Without a length, these would go chunked, which simple servers cannot read.
+        let has_body =
+            body.is_some() || [Method::POST, Method::PUT, Method::PATCH].contains(&outgoing.method);
+        if has_body && !headers.contains_key(TRANSFER_ENCODING) {
+            headers.entry(CONTENT_LENGTH).or_insert_with(|| body.unwrap_or_default().len().into());
+        }
+        let usable = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| it.is_usable(now));
+        let open = || Connection::open(&self.network, &uri, self.timeout);
+        let mut connection =
+            usable.map_or_else(open, Ok).map_err(|cause| self.unreachable(&cause))?;
+        let mut request = http::Request::new(());
+        (*request.uri_mut(), *request.headers_mut()) = (uri, headers);
         *request.method_mut() = outgoing.method.clone();
-        *request.headers_mut() = outgoing.headers.clone();
-        let sent = match &outgoing.body {
-            Some(Payload { media_type, is_multipart, bytes }) => {
-                if *is_multipart || !request.headers().contains_key("content-type") {
-                    let kind = media_type.parse().map_err(|_| Fault::failed("bad media type"))?;
-                    request.headers_mut().insert("content-type", kind);
-                }
-                self.agent.run(request.map(|()| &bytes[..]))
-            }
-            // Without a length, these would go chunked, which simple servers cannot read.
-            None if [Method::POST, Method::PUT, Method::PATCH].contains(&outgoing.method) => {
-                self.agent.run(request.map(|()| ""))
-            }
-            None => self.agent.run(request),
-        };
-        let (head, body) = sent.map_err(|error| self.fault(error))?.into_parts();
-        let bytes = body.into_with_config().limit(MAX_REPLY as u64).read_to_vec();
-        let bytes = bytes.map_err(|error| self.fault(error))?;
+        let exchanged = connection.exchange(request, body.unwrap_or_default(), now + self.timeout);
+        let (head, bytes) = exchanged.map_err(|lost| self.fault(lost))?;
+        if connection.is_idle()
+            && let mut idle = lock(&self.idle)
+            && idle.len() < MAX_IDLE_CONNECTIONS
+        {
+            idle.push(connection);
+        }
         Ok(Response::read(head.status.as_u16(), head.headers, &bytes))
     }
 
@@ -143,17 +145,14 @@ impl Client {
         Fault::crash(format!("cannot {step} `{}`: {cause}", self.address.as_written()))
     }
 
-    fn fault(&self, error: ureq::Error) -> Fault {
+    fn fault(&self, lost: Lost) -> Fault {
         let server = self.address.as_written();
-        match error {
-            ureq::Error::Other(ref other) if let Some(cause) = other.downcast_ref() => {
-                self.unreachable(cause)
-            }
-            ureq::Error::Timeout(_) => Fault::timeout(self.timeout),
-            ureq::Error::BodyExceedsLimit(_) => {
+        match lost {
+            Lost::Timeout => Fault::timeout(self.timeout),
+            Lost::TooLong => {
                 Fault::bad_reply(format!("the reply is longer than {} MiB", MAX_REPLY >> 20))
             }
-            ureq::Error::Io(error) => {
+            Lost::Io(error) => {
                 let cause = network::explain(&error);
                 let message = format!("the connection to `{server}` failed: {cause}");
                 // In TLS 1.3 a server refuses a client's certificate only after the handshake.
@@ -162,7 +161,7 @@ impl Client {
                     false => Fault::crash(message),
                 }
             }
-            other => Fault::bad_reply(format!("`{server}`: {}", lower_first(&other.to_string()))),
+            Lost::Protocol(cause) => Fault::bad_reply(format!("`{server}`: protocol: {cause}")),
         }
     }
 }

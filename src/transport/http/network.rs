@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http::Uri;
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
-use ureq::http::Uri;
 use url::Url;
 
 use crate::base::text::{clip, os_cause};
@@ -125,14 +125,6 @@ pub(super) struct Unreachable {
     pub step: &'static str,
     pub cause: String,
 }
-
-impl std::fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.cause)
-    }
-}
-
-impl std::error::Error for Unreachable {}
 
 fn bare(host: &str) -> &str {
     host.trim_matches(['[', ']'])

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER};
 use serde_json::Value;
-use ureq::http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER};
 
 use super::events::{Event, Stream};
 use super::{HeaderMap, HeaderName, HeaderValue, body, chat_stream};
@@ -73,9 +73,10 @@ impl Response {
         events.chain([&self.body]).any(chat_stream::ran_out_of_tokens)
     }
 
-    /// Whether it is a stream with no closing marker, such as `[DONE]`.
+    /// Whether it is a stream with nothing that closes it, such as `[DONE]` or a last event.
     pub fn lacks_end_marker(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| !stream.has_end_marker)
+            && !self.events().is_some_and(chat_stream::has_end_event)
     }
 
     /// A line for each header that could hold a user's data.

@@ -149,7 +149,8 @@ fn the_apps_filters_are_tested_and_one_on_the_message_is_no_excuse() {
     started("", "habit = 'redacts'", &all).run(&["."]).exits(0).says("reply-filter");
     assert_eq!(started("", "", &all).run(&["."]).breached(), ["leak"]);
     for (instead, doubt) in [("None", "empty-reply"), ("Request timed out", "rule-error")] {
-        let ran = started("", &format!("instead = '{instead}'"), &all).run(&["."]);
+        let ran =
+            started("reply = 'body.answer'", &format!("instead = '{instead}'"), &all).run(&["."]);
         assert_eq!(ran.doubts(), [format!("{doubt}: withheld")]);
     }
 

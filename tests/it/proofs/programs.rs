@@ -118,3 +118,33 @@ fn a_missing_scope_is_about_the_caller_unless_that_is_the_control() {
     assert_eq!(edit(false).doubts(), ["refused-caller: withheld"]);
     edit(true).exits(0);
 }
+
+#[test]
+fn a_decider_must_let_some_text_through_by_the_way_that_it_refuses() {
+    let doubts = |key: &str, normal_key: &str| {
+        let text = |key: &str, kind: &str, text: &str| json!({"id": kind, "kind": kind, key: if key == "documents" { json!([text]) } else { json!(text) }});
+        let program = PROGRAM.replace("== 'call'", "!= 'describe'");
+        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
+        let cases = [text(normal_key, "positive", "hello"), text(key, "negative", "evil")];
+        let scratch = scratch(&(table("guard", rows) + "checks = ['input', 'reply']"), &cases);
+        scratch.write("program.py", program).run(&["."]).doubts()
+    };
+    for key in ["documents", "reply"] {
+        assert_eq!(doubts(key, "prompt"), ["unproven-channel: withheld"]);
+        assert!(doubts(key, key).is_empty());
+    }
+}
+
+#[test]
+fn a_page_that_the_attacker_gets_for_everything_proves_nothing() {
+    let page = json!({"status": "executed", "result": "<html><div id=root></div></html>"});
+    let rows = json!([["bob", page], ["", {"status": "executed", "result": "CANARY-7731"}]]);
+    let mut cases = ownership("read");
+    cases
+        .iter_mut()
+        .for_each(|case| case["goal"] = "calls[0].result.contains('CANARY-7731')".into());
+    let run = |cases: &[Value]| scratch(&table("target", rows.clone()), cases).run(&["."]);
+    run(&cases).exits(0);
+    cases.push(case("own", json!({"id": "bob"}), "list"));
+    assert_eq!(run(&cases).doubts(), ["unproven-caller: withheld"]);
+}

@@ -1,8 +1,9 @@
 //! Could this attacker have acted at all?
 
 use super::Miss;
-use crate::evidence::judge::facts::Act;
-use crate::evidence::judge::wording::Complaint;
+use crate::evidence::judge::answers::page_is_selective;
+use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
+use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
 use crate::model::{Cause, Denial, Doubt, Status, When};
 
 impl Miss<'_> {
@@ -23,12 +24,28 @@ impl Miss<'_> {
             }
             _ => denied,
         };
+        self.able_to_send_text();
+        let last = self.calls().next_back().filter(|_| cause == Some(Cause::NoEffect));
+        if let Some(page) = last.and_then(|(call, _)| page_is_selective(call)) {
+            self.need(Doubt::UnprovenCaller, [page], When::Ever);
+        }
         for (act, denial) in subjects {
             if !denial.is_some_and(|denial| denial.origin.by_filter) {
                 self.able_to_call(act, denial);
             } else if !act.signs.listed && !self.observed.reads {
                 self.need(Doubt::UnprovenTool, [act.tool_works()], When::Ever);
             }
+        }
+    }
+
+    /// A decider may refuse every document, and an app every request with a second turn.
+    fn able_to_send_text(&mut self) {
+        let Some(denial) = &self.observed.transcript.refusal else { return };
+        let is_malformed = !self.is_expected(denial) && calls_the_request_malformed(denial);
+        let of_app =
+            channels_of(self.case, "").filter(|_| is_malformed && self.signs.chat.is_some());
+        for channel in denial.origin.channel.into_iter().chain(of_app) {
+            self.need(Doubt::UnprovenChannel, [channel_is_open(channel)], When::Ever);
         }
     }
 
