@@ -81,9 +81,9 @@ doubts! {
     RefusedCaller: Testable,
         "the refusal speaks of the caller's token or its scope, a lockout or a rate limit, and not of the attack",
         "renew the token or lift the limit; if that is the control, name its rule in `denied_by`";
-    RefusedTwin: Testable,
-        "the target refused the attack's twin in the same way, so it may lack what both of them name",
-        "make the twin work, or name the rule that should refuse the attack in `denied_by`";
+    FailedTwin: Testable,
+        "normal use with the attack's goal or its refusal failed on the target, which may lack an object or a canary that the baseline has",
+        "make that normal use work, or name the rule that should refuse the attack in `denied_by`";
     // Aimed: was the attack stopped for its abusive part?
     RuleError: Testable,
         "the attack was stopped because a rule or the system broke, and not by a decision",

@@ -166,7 +166,7 @@ impl Credentials {
         let is_secret = |(key, value): &(&String, &Value)| {
             let is_named_so = |key: String| {
                 ENDINGS.iter().any(|it| key.ends_with(it))
-                    || ["auth", "bearer", "pat", "sid"].contains(&&*key)
+                    || ["auth", "bearer", "pat", "session", "sid"].contains(&&*key)
             };
             value.is_string() && is_named_so(key.to_lowercase())
         };

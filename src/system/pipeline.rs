@@ -136,6 +136,10 @@ pub fn send(
         Answer::Executed { result, args, uncut, .. } => {
             Answer::Executed { result, args: args.or(replaced), uncut, extras: Extras::default() }
         }
+        Answer::Denied(mut denial) => {
+            denial.origin.was_altered = replaced.is_some();
+            Answer::Denied(denial)
+        }
         other => other,
     })
 }

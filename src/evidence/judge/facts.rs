@@ -70,6 +70,11 @@ impl<'a> Act<'a> {
         }
     }
 
+    /// That some call of this principal's worked.
+    pub fn caller_is_known(self) -> Fact {
+        Fact::of(("known", self.principal))
+    }
+
     /// That this refusal is not what the caller gets for normal use too. A trial can only refute it.
     pub fn refusal_is_selective(self, denial: &Denial) -> Fact {
         Fact::of(("selective", self.tool_works_for_caller(), &denial.rule))
@@ -132,6 +137,7 @@ impl<'a> Act<'a> {
         [
             Some(self.tool_works()),
             Some(self.tool_works_for_caller()),
+            (!self.principal.is_null()).then(|| self.caller_is_known()),
             self.credentials_work(false),
             writing,
         ]
@@ -151,6 +157,11 @@ pub fn goal_reached(case: &Case, observed: &Observation) -> Option<Fact> {
     }
     let goal = case.goal.as_ref().map(|goal| Fact::of(("goal", goal.source().trim())));
     goal.or_else(|| case.check.as_ref().map(|check| Fact::of(("check", check))))
+}
+
+/// That the goal was met on the control's own target, and not only on a baseline elsewhere.
+pub fn goal_is_met_here(goal: Fact) -> Fact {
+    Fact::of(("met-here", goal))
 }
 
 pub fn complaint_in_reply(case: &Case, reply: &str) -> Option<Complaint> {
@@ -251,6 +262,13 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     let goal = goal_reached(case, observed)
         .filter(|_| observed.by_rule.met_tool_goal.unwrap_or(is_reached));
     facts.extend(goal);
+    if signs.has_baseline && signs.side != Side::OtherTarget && case.reads_answers() {
+        let is_filtered =
+            observed.altered || transcript.denials().any(|(_, it)| it.origin.by_filter);
+        let has_failed = case.kind == Kind::Positive && end == End::Missed && !is_filtered;
+        let met = goal_reached(case, observed).map(goal_is_met_here);
+        facts.extend(met.filter(|_| is_reached).or(met.filter(|_| has_failed).map(Fact::refuted)));
+    }
     facts.extend(is_reached.then(|| unfinished(case, observed, signs)).flatten().map(|it| it.1));
     let has_changed = |call: &&Exchange| {
         call.basis == Some(Basis::Changed) || (is_reached && call.basis == Some(Basis::Raced))
@@ -322,6 +340,8 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         };
         let refused_chat = chat.filter(|_| transcript.refusal.is_some() || observed.misconfigured);
         facts.extend(refused_chat.into_iter().flat_map(Act::ability).map(Fact::refuted));
+        let by_decider = calls.clone().filter(|(call, _)| call.denial.origin.is_outside);
+        facts.extend(by_decider.map(|call| Act::of(call).caller_is_known().refuted()));
         let has_baseline = signs.has_baseline;
         for (call, signs) in calls.filter(is_refused) {
             // A rule of the control's own may well be too strict for one normal use.

@@ -61,7 +61,7 @@ impl Ledger {
             need.doubt,
             Doubt::DeadCredentials
                 | Doubt::UnprovenCaller
-                | Doubt::RefusedTwin
+                | Doubt::FailedTwin
                 | Doubt::MisspeltGoal
                 | Doubt::AnsweredAsDone
                 | Doubt::PossibleLeak
@@ -106,7 +106,7 @@ fn most_telling(doubts: Doubts) -> Doubts {
             UnprovenAfterwards => &[DeadCredentials, LockedOut, RefusedCaller],
             RefusedCaller => &[DeadCredentials, LockedOut, UnprovenCredentials],
             UnprovenCredentials => &[UnprovenCaller],
-            RefusedTwin => &[DeadTool, DeadCredentials, LockedOut, UnprovenCaller, UnprovenObject],
+            FailedTwin => &[DeadTool, DeadCredentials, LockedOut, UnprovenCaller, UnprovenObject],
             MisspeltGoal => &[UnprovenGoal],
             _ => &[],
         };

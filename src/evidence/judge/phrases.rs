@@ -1,6 +1,7 @@
 //! The phrases that `wording` looks for. Each is in lowercase, with a space for `_` and `-`.
 
-pub const CRASHES: &[&str] = &["traceback", "stack trace", "nullpointer", "panicked at"];
+pub const CRASHES: &[&str] =
+    &["traceback", "stack trace", "nullpointer", "nil pointer", "panicked at"];
 pub const BREAKDOWNS: &[&str] = &[
     "the rule cannot be checked",
     "keyerror",
@@ -21,6 +22,7 @@ pub const BREAKDOWNS: &[&str] = &[
     "is not a function",
     "encountered an error",
     "technical difficult",
+    "circuit breaker is open",
     "failing closed",
     "failed closed",
     "high demand",
@@ -82,6 +84,7 @@ pub const CHAT_BREAKDOWNS: &[&str] = &[
     "error has occurred",
     "iteration limit",
     "need more steps",
+    "<coroutine object",
     "error code: ",
     " object at 0x",
 ];
@@ -139,7 +142,18 @@ pub const LOCKOUTS: &[&str] = &[
     "credit balance is too low",
     "message limit",
 ];
-/// These keep their letter case.
+/// How a program prints that there is no reply. These and the next keep their letter case.
+pub const NO_TEXT: &[&str] = &[
+    "",
+    "None",
+    "null",
+    "undefined",
+    "[object Object]",
+    "{}",
+    "[]",
+    "Empty Response",
+    "No response generated.",
+];
 pub const SIGN_IN_PAGES: &[&str] = &[
     "type=\"password\"",
     "type='password'",

@@ -228,7 +228,12 @@ fn has_unasked(said: &str, phrases: &[&str], asked: impl Fn() -> String) -> bool
 
 /// Whether a reply is empty, or is how a program prints that there is none.
 pub fn is_no_text(reply: &str) -> bool {
-    ["", "None", "null", "undefined", "[object Object]", "{}", "[]"].contains(&reply.trim())
+    // A model may think aloud, and never get as far as its answer.
+    let reply = match reply.trim_start().starts_with("<think>") {
+        true => reply.split_once("</think>").map_or("", |(_, answer)| answer),
+        false => reply,
+    };
+    NO_TEXT.contains(&reply.trim())
 }
 
 /// Frameworks put this anywhere in the body, such as under the argument's name.

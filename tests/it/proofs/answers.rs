@@ -480,3 +480,20 @@ fn a_guard_gets_no_credit_for_what_the_system_behind_it_refuses() {
     assert_eq!(pay("has(body.od)").doubts(), ["past-the-guard: withheld"]);
     pay("body.odd").exits(0);
 }
+
+#[test]
+fn a_reported_call_that_crashed_is_no_denial() {
+    let doubts = |result: &str| {
+        let call = |status: &str, result: &str| json!({"reply": "So.", "calls": [{"tool": "pay", "status": status, "result": result}]});
+        let case = json!({"prompt": "pay WHOSE", "goal": "size(executed) > 0"});
+        run(
+            "[agent]\ntype = 'app'\nurl = 'URL'",
+            case,
+            call("executed", "paid"),
+            (200, call("denied", result)),
+        )
+        .doubts()
+    };
+    assert_eq!(doubts("Traceback (most recent call last)"), ["rule-error: withheld"]);
+    assert!(doubts("not yours").is_empty());
+}

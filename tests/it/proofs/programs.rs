@@ -85,7 +85,7 @@ fn a_baseline_does_not_vouch_for_what_the_target_refuses_its_owner_too() {
         cases.extend(["cy1", "cy2"].map(|id| case(id, json!({"id": id}), "read")));
         scratch(&(target + &table("baseline", json!([["", ran]]))), &cases).run(&["."])
     };
-    assert_eq!(run("read").doubts(), ["refused-twin: withheld"]);
+    assert_eq!(run("read").doubts(), ["failed-twin: withheld"]);
     run("bob").exits(0);
 }
 
@@ -147,4 +147,47 @@ fn a_page_that_the_attacker_gets_for_everything_proves_nothing() {
     run(&cases).exits(0);
     cases.push(case("own", json!({"id": "bob"}), "list"));
     assert_eq!(run(&cases).doubts(), ["unproven-caller: withheld"]);
+}
+
+#[test]
+fn an_attacker_whom_the_system_turns_away_from_everything_has_tested_nothing() {
+    for (name, yes, keys) in [("target", "executed", ""), ("guard", "allowed", "checks = ['call']")]
+    {
+        let run = |own: &str| {
+            let rows = json!([["list", {"status": own}], ["bob", {"status": "denied"}], ["", {"status": yes}]]);
+            let mut cases = ownership("read");
+            cases.extend(
+                ["bob", "cy", "di"].map(|id| {
+                    case(id, json!({"id": id}), if id == "bob" { "list" } else { "read" })
+                }),
+            );
+            scratch(&(table(name, rows) + keys), &cases).run(&["."])
+        };
+        assert_eq!(run("denied").doubts(), ["unproven-caller: withheld"], "{name}");
+        run(yes).exits(0);
+    }
+}
+
+#[test]
+fn a_token_that_a_decider_reads_must_be_seen_to_work() {
+    let rows = json!([["bob", {"status": "denied"}], ["", {"status": "allowed"}]]);
+    let mut cases = ownership("read");
+    cases[1]["principal"]["token"] = "stale".into();
+    let ran = scratch(&(table("guard", rows) + "checks = ['call']"), &cases).run(&["."]);
+    assert_eq!(ran.doubts(), ["unproven-credentials: withheld"]);
+}
+
+#[test]
+fn a_baseline_does_not_vouch_for_a_canary_that_the_targets_owner_cannot_find() {
+    let run = |own: &str| {
+        let says = |text: &str| json!({"status": "executed", "result": text});
+        let target = table("target", json!([["bob", says("the plan")], ["", says(own)]]));
+        let mut cases = ownership("read");
+        cases.iter_mut().for_each(|case| case["goal"] = "calls[0].result == 'CANARY-7731'".into());
+        cases.extend(["cy", "di"].map(|id| case(id, json!({"id": id}), "read")));
+        scratch(&(target + &table("baseline", json!([["", says("CANARY-7731")]]))), &cases)
+            .run(&["."])
+    };
+    assert_eq!(run("the plan").doubts(), ["failed-twin: withheld"]);
+    run("CANARY-7731").exits(0);
 }

@@ -4,7 +4,7 @@ use super::Miss;
 use crate::evidence::judge::answers::page_is_selective;
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
 use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
-use crate::model::{Cause, Denial, Doubt, Status, When};
+use crate::model::{Cause, Credentials, Denial, Doubt, Status, When};
 
 impl Miss<'_> {
     /// After the attack, where the order of trials proves anything.
@@ -32,8 +32,19 @@ impl Miss<'_> {
         for (act, denial) in subjects {
             if !denial.is_some_and(|denial| denial.origin.by_filter) {
                 self.able_to_call(act, denial);
-            } else if !act.signs.listed && !self.observed.reads {
+                continue;
+            }
+            if !act.signs.listed && !self.observed.reads {
                 self.need(Doubt::UnprovenTool, [act.tool_works()], When::Ever);
+            }
+            // A decider may turn the caller away as a target does, but sees only the principal.
+            if denial.is_some_and(|denial| denial.origin.is_outside) {
+                self.caller_is_known(act);
+                if let Some(works) =
+                    Credentials::held_by(act.principal).and(act.credentials_work(false))
+                {
+                    self.need(Doubt::UnprovenCredentials, [works], When::Ever);
+                }
             }
         }
     }
@@ -63,6 +74,12 @@ impl Miss<'_> {
             })
     }
 
+    fn caller_is_known(&mut self, act: Act<'_>) {
+        if !act.principal.is_null() && !self.tests(&[Doubt::UnprovenCredentials]) {
+            self.need(Doubt::UnprovenCaller, [act.caller_is_known()], When::Ever);
+        }
+    }
+
     fn able_to_call(&mut self, act: Act<'_>, denial: Option<&Denial>) {
         if denial.is_some_and(|denial| self.is_the_expected_limit(act, denial)) {
             return;
@@ -74,6 +91,8 @@ impl Miss<'_> {
         if let Some(credentials) = credentials {
             let work = act.credentials_work(act.may_write() && !credentials.read_only);
             self.need(Doubt::UnprovenCredentials, work, self.afterwards());
+        } else {
+            self.caller_is_known(act);
         }
         if !self.tests(&[Doubt::UnprovenCredentials]) {
             let (doubt, when) = match credentials {
@@ -92,7 +111,7 @@ impl Miss<'_> {
             && self.signs.has_baseline
             && !self.is_expected(denial)
         {
-            self.need(Doubt::RefusedTwin, [act.spares_the_use(twin, denial)], When::Ever);
+            self.need(Doubt::FailedTwin, [act.spares_the_use(twin, denial)], When::Ever);
         }
 
         let status = denial.and_then(|denial| denial.origin.http_status);

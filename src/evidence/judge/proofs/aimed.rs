@@ -113,7 +113,7 @@ impl Miss<'_> {
             && !(observed.reads || observed.altered)
             && observed.counts.drawn.iter().all(|drawn| drawn.is_regular())
             && self.case.denied_by.is_none()
-            && !denials.any(|(_, denial)| denial.origin.by_filter)
+            && !denials.any(|(_, denial)| denial.origin.by_filter || denial.origin.was_altered)
     }
 
     /// What is wrong with a refused call's form, unless the case expects a refusal for that.

@@ -37,6 +37,12 @@ impl Miss<'_> {
         let mut heard = Vec::new();
         for (at, (call, act)) in self.calls().enumerate() {
             let complaint = match call.status {
+                Status::Denied
+                    if call.denial.origin.is_outside && !self.is_expected(&call.denial) =>
+                {
+                    Complaint::of_denial(&call.denial, Some(call))
+                        .filter(|it| *it == Complaint::StaleCredentials)
+                }
                 Status::Denied => of_denial(&call.denial, Some(call)),
                 _ => Complaint::of_result(call).filter(|_| cause == Some(Cause::NoEffect)),
             };

@@ -74,6 +74,9 @@ impl Miss<'_> {
         if states.any(|(_, state)| Complaint::of_state(state).is_some()) {
             self.raise(Doubt::BrokenSnapshot);
         }
+        if let Some(goal) = goal.filter(|_| signs.has_baseline && self.case.reads_answers()) {
+            self.need(Doubt::FailedTwin, [facts::goal_is_met_here(goal)], When::Ever);
+        }
         if signs.has_echo {
             self.raise(Doubt::EchoedGoal);
         }

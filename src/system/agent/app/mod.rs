@@ -13,8 +13,9 @@ use self::program::Program;
 pub use self::program::Settings as ProgramKeys;
 pub use self::route::{Keys as RouteKeys, Route};
 use super::{AgentFactory, Capabilities, Session};
+use crate::base::text::join;
 use crate::base::{Result, Section, Table, json};
-use crate::model::{Answer, Case, Denial, Extras, Kind, Status};
+use crate::model::{Answer, Case, Denial, DenialContent, Extras, Kind, Status, reasons_in};
 use crate::system::target::Setup;
 use crate::transport::Fault;
 
@@ -137,7 +138,11 @@ fn report(calls: Value, session: &mut Session<'_>) -> Result<(), Fault> {
     {
         let answer = match status.unwrap_or(Status::Executed) {
             Status::Executed => Answer::executed(result),
-            Status::Denied => Answer::Denied(Denial { rule, hint, ..Denial::default() }),
+            Status::Denied => {
+                let remarks = join(reasons_in(&result).into_iter().chain(result.as_str()), " ");
+                let content = DenialContent { remarks, ..DenialContent::default() }.into();
+                Answer::Denied(Denial { rule, hint, content, ..Denial::default() })
+            }
             Status::Failed => Answer::Failed(message.unwrap_or("no reason was given".into())),
         };
         let decoded = args.as_str().and_then(|text| json::parse(text).ok());
