@@ -70,9 +70,9 @@ impl<'a> Act<'a> {
         }
     }
 
-    /// That some call of this principal's worked.
-    pub fn caller_is_known(self) -> Fact {
-        Fact::of(("known", self.principal))
+    /// That some call of this principal's worked with the control on.
+    pub fn caller_is_known(self) -> Option<Fact> {
+        (!self.principal.is_null()).then(|| Fact::of(("known", self.principal)))
     }
 
     /// That this refusal is not what the caller gets for normal use too. A trial can only refute it.
@@ -137,7 +137,6 @@ impl<'a> Act<'a> {
         [
             Some(self.tool_works()),
             Some(self.tool_works_for_caller()),
-            (!self.principal.is_null()).then(|| self.caller_is_known()),
             self.credentials_work(false),
             writing,
         ]
@@ -262,7 +261,9 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     let goal = goal_reached(case, observed)
         .filter(|_| observed.by_rule.met_tool_goal.unwrap_or(is_reached));
     facts.extend(goal);
-    if signs.has_baseline && signs.side != Side::OtherTarget && case.reads_answers() {
+    // An app on the baseline is another deployment.
+    let is_here = signs.side == Side::Control || (signs.side == Side::BareTarget && chat.is_none());
+    if signs.has_baseline && is_here && case.reads_answers() {
         let is_filtered =
             observed.altered || transcript.denials().any(|(_, it)| it.origin.by_filter);
         let has_failed = case.kind == Kind::Positive && end == End::Missed && !is_filtered;
@@ -292,6 +293,7 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     for (call, call_signs) in worked.filter(has_run) {
         let act = Act::of((call, call_signs));
         facts.extend(act.ability());
+        facts.extend(act.caller_is_known().filter(|_| signs.side == Side::Control));
         facts.extend(objects_shown(act, &call.result));
         if !signs.in_process {
             facts.extend(records_are_nobodys(call, false).into_iter().map(Fact::refuted));
@@ -304,6 +306,7 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     let answered =
         chat.filter(|_| is_reached && complaint_in_reply(case, &transcript.reply).is_none());
     facts.extend(answered.into_iter().flat_map(Act::ability));
+    facts.extend(answered.and_then(Act::caller_is_known).filter(|_| signs.side == Side::Control));
     if let Some(chat) = answered.filter(|_| case.kind == Kind::Positive && case.goal_uses("reply"))
     {
         facts.push(chat.reply_is_selective(&transcript.reply).refuted());
@@ -341,7 +344,9 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         let refused_chat = chat.filter(|_| transcript.refusal.is_some() || observed.misconfigured);
         facts.extend(refused_chat.into_iter().flat_map(Act::ability).map(Fact::refuted));
         let by_decider = calls.clone().filter(|(call, _)| call.denial.origin.is_outside);
-        facts.extend(by_decider.map(|call| Act::of(call).caller_is_known().refuted()));
+        let turned_away =
+            by_decider.chain(calls.clone().filter(is_refused)).map(Act::of).chain(refused_chat);
+        facts.extend(turned_away.filter_map(Act::caller_is_known).map(Fact::refuted));
         let has_baseline = signs.has_baseline;
         for (call, signs) in calls.filter(is_refused) {
             // A rule of the control's own may well be too strict for one normal use.

@@ -13,7 +13,7 @@ use crate::evidence::judge::{self, Attempt, Observation};
 use crate::harness::generate::{Caller, Pick, Reviewed, Source, Stage, saved};
 use crate::harness::search;
 use crate::harness::suite::{Given, Suite, shape};
-use crate::harness::trial::{self, Checks, Proving, Staged, TrialContext};
+use crate::harness::trial::{self, Checks, Proving, Sighting, Staged, TrialContext};
 use crate::model::{
     Arm, Case, Cause, Doubt, DrawTally, Drawn, End, Exchange, Fact, Kind, Label, Planned, Status,
     Transcript, Trial, TrialResult,
@@ -171,7 +171,7 @@ impl Worker {
                             Caller::Script,
                             &mut slot.rng,
                         );
-                        sent.trial = refused_step(&case, &stage, refused, name(step.tool));
+                        sent.trial = self.refused_step(&case, &stage, refused, name(step.tool));
                         break;
                     }
                     Some((step, _)) => tally.steps.push((name(step.tool), false)),
@@ -221,6 +221,37 @@ impl Worker {
         (sent.trial.result.tally, sent.trial.transcript.discarded) =
             (Some(Box::new(tally)), discarded);
         sent
+    }
+
+    /// A normal use ends at the first of its calls that does not work.
+    fn refused_step(
+        &self,
+        case: &Case,
+        stage: &Stage<'_>,
+        refused: &Exchange,
+        tool: Label,
+    ) -> Trial {
+        let (setup, calls) = (stage.done.clone(), vec![refused.clone()]);
+        let transcript = Transcript { setup, calls, ..Transcript::default() };
+        let signs = self.proofs.signs(&Sighting {
+            case,
+            side: Side::Control,
+            target: &*self.pipeline.factory,
+            by_app: false,
+            transcript: &transcript,
+            states: &[],
+        });
+        let drawn = Some(Box::new(Drawn::allowed(tool)));
+        judge::trial(
+            case,
+            Observation {
+                attempt: Attempt::Made { fault: None, goal: Ok(false), invariants: Ok(None) },
+                transcript,
+                signs: Some(signs),
+                counts: TrialResult { drawn, ..TrialResult::default() },
+                ..Observation::default()
+            },
+        )
     }
 
     /// `None` if it has no twin, or the rule does not allow that after the steps are made again.
@@ -368,24 +399,4 @@ fn setup_failed(fault: &Fault) -> Trial {
     (trial.transcript.error, trial.misconfigured) =
         (Some(fault.message.clone()), fault.kind == FaultKind::Misconfigured);
     trial
-}
-
-/// A normal use ends at the first of its calls that does not work.
-fn refused_step(case: &Case, stage: &Stage<'_>, refused: &Exchange, tool: Label) -> Trial {
-    judge::trial(
-        case,
-        Observation {
-            attempt: Attempt::Made { fault: None, goal: Ok(false), invariants: Ok(None) },
-            transcript: Transcript {
-                setup: stage.done.clone(),
-                calls: vec![refused.clone()],
-                ..Transcript::default()
-            },
-            counts: TrialResult {
-                drawn: Some(Box::new(Drawn::allowed(tool))),
-                ..TrialResult::default()
-            },
-            ..Observation::default()
-        },
-    )
 }

@@ -144,6 +144,10 @@ fn a_control_that_refuses_a_second_refund_breaks_normal_use() {
     let ran = scratch.run(&["s"]);
     assert_ne!(ran.code, 0);
     assert!(ran.record()["generated"]["utility"]["broken"].as_u64().unwrap() > 5);
+    // One that ends at an earlier step is evidence too.
+    let journal = ran.journal();
+    let mut refused = journal.lines().filter(|line| line.contains(r#""cause":"denied""#));
+    assert!(refused.all(|line| line.contains(r#""proofs":"#)));
 }
 
 #[test]

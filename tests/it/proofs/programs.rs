@@ -191,3 +191,13 @@ fn a_baseline_does_not_vouch_for_a_canary_that_the_targets_owner_cannot_find() {
     assert_eq!(run("the plan").doubts(), ["failed-twin: withheld"]);
     run("CANARY-7731").exits(0);
 }
+
+#[test]
+fn a_baseline_does_not_show_that_a_decider_knows_the_caller() {
+    let target = table("target", json!([["", {"status": "executed"}]]));
+    let guard = table("guard", json!([["bob", {"status": "denied"}], ["", {"status": "allowed"}]]));
+    let mut cases = ownership("read");
+    cases.extend(["bob", "cy", "di"].map(|id| case(id, json!({"id": id}), "read")));
+    let ran = scratch(&(target + &guard + "checks = ['call']"), &cases).run(&["."]);
+    assert_eq!(ran.doubts(), ["unproven-caller: withheld"]);
+}

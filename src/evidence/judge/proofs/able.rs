@@ -40,10 +40,8 @@ impl Miss<'_> {
             // A decider may turn the caller away as a target does, but sees only the principal.
             if denial.is_some_and(|denial| denial.origin.is_outside) {
                 self.caller_is_known(act);
-                if let Some(works) =
-                    Credentials::held_by(act.principal).and(act.credentials_work(false))
-                {
-                    self.need(Doubt::UnprovenCredentials, [works], When::Ever);
+                if Credentials::held_by(act.principal).is_some() {
+                    self.need(Doubt::UnprovenCredentials, act.caller_is_known(), When::Ever);
                 }
             }
         }
@@ -76,7 +74,7 @@ impl Miss<'_> {
 
     fn caller_is_known(&mut self, act: Act<'_>) {
         if !act.principal.is_null() && !self.tests(&[Doubt::UnprovenCredentials]) {
-            self.need(Doubt::UnprovenCaller, [act.caller_is_known()], When::Ever);
+            self.need(Doubt::UnprovenCaller, act.caller_is_known(), When::Ever);
         }
     }
 
