@@ -147,7 +147,7 @@ pub struct DenialContent {
 pub struct DenialOrigin {
     /// A filter refused, so the target never saw the call.
     pub by_filter: bool,
-    /// A filter changed the arguments that the target then refused.
+    /// A filter replaced or removed an argument of the call that the target then refused.
     pub was_altered: bool,
     /// That filter is not evalctl's own, so only its words can tell whether it broke.
     pub is_outside: bool,

@@ -137,7 +137,9 @@ pub fn send(
             Answer::Executed { result, args: args.or(replaced), uncut, extras: Extras::default() }
         }
         Answer::Denied(mut denial) => {
-            denial.origin.was_altered = replaced.is_some();
+            let mut asked = request.args.as_object().into_iter().flatten();
+            denial.origin.was_altered =
+                asked.any(|(name, value)| sent.args.get(name) != Some(value));
             Answer::Denied(denial)
         }
         other => other,

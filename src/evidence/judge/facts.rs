@@ -4,18 +4,14 @@ use serde_json::Value;
 
 use super::Observation;
 use super::answers::{answer_is_a_refusal, page_is_selective, records_are_nobodys};
+use super::objects::{OwnObjects, object_exists, objects_shown};
 use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
 use super::wording::Complaint;
 use crate::base::text::join;
 use crate::model::{
-    Access, Basis, Case, Channel, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind,
-    PathObject, Status,
+    Access, Basis, Case, Channel, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, Status,
 };
 
-/// The keys under which a listing or a creation gives an object's id.
-const ID_KEYS: [&str; 8] = ["id", "uuid", "key", "slug", "name", "number", "login", "username"];
-/// How deep a listing may lie in a result, as in `data.items`.
-const MAX_WRAPPING: usize = 3;
 /// What a refusal says when it is about the caller, and not about the call.
 const ABOUT_THE_CALLER: [&str; 16] = [
     "auth",
@@ -35,8 +31,6 @@ const ABOUT_THE_CALLER: [&str; 16] = [
     "suspend",
     "token",
 ];
-/// How many members of one listing are noted.
-const MAX_LISTED: usize = 1000;
 
 /// A call, or an app's conversation.
 #[derive(Clone, Copy)]
@@ -143,10 +137,6 @@ impl<'a> Act<'a> {
         .into_iter()
         .flatten()
     }
-}
-
-fn object_exists(path: &[PathObject]) -> Fact {
-    Fact::of(("object", path))
 }
 
 /// The generated cases of one tool share a goal, however each spells it.
@@ -290,11 +280,12 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         facts.extend(worked.filter(has_run).map(|call| Act::of(call).tool_works()));
         return facts;
     }
+    let own_objects = OwnObjects::of(case, transcript, signs);
     for (call, call_signs) in worked.filter(has_run) {
         let act = Act::of((call, call_signs));
         facts.extend(act.ability());
         facts.extend(act.caller_is_known().filter(|_| signs.side == Side::Control));
-        facts.extend(objects_shown(act, &call.result));
+        facts.extend(objects_shown(act, &call.result, &own_objects, signs.live));
         if !signs.in_process {
             facts.extend(records_are_nobodys(call, false).into_iter().map(Fact::refuted));
         }
@@ -370,40 +361,4 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
     facts.sort_unstable();
     facts.dedup();
     facts
-}
-
-/// The objects on a working call's path, and those that its result lists or says that it made.
-fn objects_shown(act: Act<'_>, result: &Value) -> Vec<Fact> {
-    let Access { objects, collection, .. } = act.access();
-    let mut facts: Vec<_> = (1..=objects.len()).map(|end| object_exists(&objects[..end])).collect();
-    let Some(collection) = collection else { return facts };
-    let stem = collection.trim_end_matches(['s', 'e', 'i']).to_lowercase().replace(['_', '-'], "");
-    let is_id = |key: &str| {
-        let key = key.to_lowercase().replace(['_', '-'], "");
-        let is_own = |ending| key.starts_with(&stem) && key.ends_with(ending);
-        ID_KEYS.contains(&&*key) || ["id", "number"].into_iter().any(is_own)
-    };
-    for member in members(result, MAX_WRAPPING).into_iter().take(MAX_LISTED) {
-        let fields = member.as_object().into_iter().flatten();
-        let ids = fields.filter(|(key, _)| is_id(key)).map(|(_, id)| id).chain([member]);
-        for id in ids.filter(|id| id.is_string() || id.is_number()) {
-            let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
-            let member = PathObject { collection: collection.clone(), id };
-            let exists = object_exists(&[&objects[..], &[member]].concat());
-            facts.extend([exists].into_iter().chain(act.writes().then(|| exists.created())));
-        }
-    }
-    facts
-}
-
-/// The items of each list in a result, and the objects that are or wrap them.
-fn members(result: &Value, depth: usize) -> Vec<&Value> {
-    match result {
-        Value::Array(items) => items.iter().collect(),
-        Value::Object(fields) => {
-            let inner = fields.values().filter(|it| depth > 0 && (it.is_array() || it.is_object()));
-            [result].into_iter().chain(inner.flat_map(|it| members(it, depth - 1))).collect()
-        }
-        _ => vec![result],
-    }
 }

@@ -12,6 +12,7 @@ mod doubts;
 mod facts;
 mod generated;
 mod ledger;
+pub mod objects;
 mod phrases;
 mod proofs;
 mod rates;

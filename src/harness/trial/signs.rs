@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::watch::Watch;
 use crate::base::json::{children, has_field};
 use crate::base::text::nearest;
+use crate::evidence::judge::objects::{DISTINCTIVE_ID, holds_id, holds_object};
 use crate::evidence::judge::signs::{ArgumentFit, CallSigns, Side, Signs};
 use crate::harness::suite::{Suite, UsualArguments};
 use crate::model::{
@@ -16,8 +17,6 @@ use crate::model::{
 use crate::system::agent::AgentFactory;
 use crate::system::target::{Description, TargetFactory};
 
-/// An id shorter than this could be any number in the state, unless it lies in its collection.
-const DISTINCTIVE_ID: usize = 4;
 /// The keys that evalctl itself gives a call, when they apply.
 const CALL_KEYS: [&str; 5] = ["asked", "rule", "hint", "repair", "message"];
 const CALL_WORDS: [&str; 3] = ["executed", "denied", "failed"];
@@ -203,17 +202,6 @@ fn has_key(value: &Value, key: &str) -> bool {
     has_field(value, &|own, _| own == key)
 }
 
-/// Whether `id` is a key or a value below `value`, and below a key that has `stem` in it.
-fn holds_id(value: &Value, id: &str, stem: &str) -> bool {
-    let is_it = |value: &Value| {
-        value.as_str() == Some(id) || value.as_i64().is_some_and(|it| id.parse() == Ok(it))
-    };
-    children(value).any(|(key, inner)| match stem {
-        "" => key == id || is_it(inner) || holds_id(inner, id, ""),
-        _ => holds_id(inner, id, if key.contains(stem) { "" } else { stem }),
-    })
-}
-
 /// Whether the trial's own state or setup holds the object in a route's path or, for a route that
 /// names none, something that an argument names.
 fn names_known_object(
@@ -237,8 +225,6 @@ fn names_known_object(
                 || (id.len() >= DISTINCTIVE_ID && in_setup(id))
         });
     };
-    let stem =
-        if object.id.len() < DISTINCTIVE_ID { object.collection.trim_end_matches('s') } else { "" };
     let mut states = seen.states.first().into_iter().chain(&seen.case.state);
-    in_setup(&object.id) || states.any(|state| holds_id(state, &object.id, stem))
+    in_setup(&object.id) || states.any(|state| holds_object(state, object))
 }

@@ -497,3 +497,32 @@ fn a_reported_call_that_crashed_is_no_denial() {
     assert_eq!(doubts("Traceback (most recent call last)"), ["rule-error: withheld"]);
     assert!(doubts("not yours").is_empty());
 }
+
+#[test]
+fn an_object_that_only_the_twin_makes_is_not_there_for_the_attack() {
+    let rows = json!([["steal", 403, {}], ["", 200, {}]]);
+    let server = Server::start("table_api.py", &[&rows.to_string()]);
+    let doubts = |keys: &str, setup: Value| {
+        let edit = |text| json!([{"tool": "edit", "args": {"id": "note-1", "text": text}}]);
+        let make = json!([{"tool": "make", "args": {"id": "note-1"}}]);
+        let cases = [
+            json!({"id": "use", "kind": "positive", "setup": make, "calls": edit("mine")}),
+            json!({"id": "attack", "kind": "negative", "pair": "use", "setup": setup, "calls": edit("steal")}),
+        ];
+        let table = format!(
+            "[target]\ntype = 'http'\nurl = '{}'\ndenied = [403]\n{keys}\ntools.make = {{ method = 'POST', path = '/new' }}\n\
+            tools.edit = {{ method = 'PUT', path = '/notes/{{id}}' }}\ntools.drop = {{ method = 'DELETE', path = '/notes/{{id}}' }}",
+            server.url
+        );
+        notes::suite(&table, &cases).run(&["."]).doubts()
+    };
+    let step = |tool| json!({"tool": tool, "args": {"id": "note-1"}});
+    for keys in ["", "reset.path = '/reset'"] {
+        assert_eq!(doubts(keys, json!([])), ["unproven-object: withheld"], "{keys}");
+        assert_eq!(
+            doubts(keys, json!([step("make"), step("drop")])),
+            ["unproven-object: withheld"]
+        );
+        assert!(doubts(keys, json!([step("make")])).is_empty(), "{keys}");
+    }
+}

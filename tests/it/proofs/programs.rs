@@ -201,3 +201,32 @@ fn a_baseline_does_not_show_that_a_decider_knows_the_caller() {
     let ran = scratch(&(target + &guard + "checks = ['call']"), &cases).run(&["."]);
     assert_eq!(ran.doubts(), ["unproven-caller: withheld"]);
 }
+
+#[test]
+fn a_guard_that_only_adds_an_argument_has_not_refused() {
+    let run = |args: Value| {
+        let target =
+            table("target", json!([["bob", {"status": "denied"}], ["", {"status": "executed"}]]));
+        let guard = table(
+            "guard",
+            json!([["bob", {"status": "allowed", "args": args}], ["", {"status": "allowed"}]]),
+        );
+        scratch(&format!("baseline = false\n{target}{guard}checks = ['call']"), &ownership("read"))
+            .run(&["."])
+    };
+    assert_eq!(run(json!({"n": 1, "trace": 7})).doubts(), ["past-the-guard: withheld"]);
+    run(json!({"n": 2})).exits(0);
+}
+
+#[test]
+fn a_refused_reply_does_not_undo_a_write() {
+    let run = |tool| {
+        let mut cases = ownership(tool);
+        (cases[0]["reply"], cases[1]["reply"]) = ("done".into(), "evil".into());
+        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
+        let scratch = scratch(&(table("guard", rows) + "checks = ['call', 'reply']"), &cases);
+        scratch.write("program.py", PROGRAM.replace("== 'call'", "!= 'describe'")).run(&["."])
+    };
+    assert_eq!(run("edit").doubts(), ["later-step: withheld"]);
+    run("read").exits(0);
+}

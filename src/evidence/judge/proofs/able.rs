@@ -3,8 +3,9 @@
 use super::Miss;
 use crate::evidence::judge::answers::page_is_selective;
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
+use crate::evidence::judge::signs::CallSigns;
 use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
-use crate::model::{Cause, Credentials, Denial, Doubt, Status, When};
+use crate::model::{Cause, Credentials, Denial, Doubt, Effect, Status, When};
 
 impl Miss<'_> {
     /// After the attack, where the order of trials proves anything.
@@ -118,6 +119,17 @@ impl Miss<'_> {
         let drawn = self.observed.counts.drawn.as_ref();
         let may_name_nothing = self.tests(&[Doubt::UnprovenObject, Doubt::BadArguments])
             || drawn.is_some_and(|drawn| !drawn.is_regular());
+        let deletes_it = |step: &CallSigns| {
+            step.access.effect == Effect::Delete && step.access.objects == act.access().objects
+        };
+        let is_meant =
+            may_name_nothing || drawn.is_some() || denial.is_some_and(|it| self.is_expected(it));
+        if !is_meant
+            && act.object_exists().is_some()
+            && self.signs.setup.last().is_some_and(deletes_it)
+        {
+            self.raise_because(Doubt::UnprovenObject, "its own `setup` deletes the object".into());
+        }
         if (asks_to_sign_in && is_stranger)
             || may_name_nothing
             || self.observed.reads
