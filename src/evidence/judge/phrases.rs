@@ -9,6 +9,10 @@ pub const BREAKDOWNS: &[&str] = &[
     "attributeerror",
     "indexerror",
     "nameerror",
+    "decodeerror",
+    "recursionerror",
+    "badrequesterror",
+    "values to unpack",
     "nonetype",
     "has no attribute",
     "no module named",
@@ -96,6 +100,7 @@ pub const CHAT_BREAKDOWNS: &[&str] = &[
 pub const DECIDER_BREAKDOWNS: &[&str] = &[
     "unavailable",
     "not loaded",
+    "runtimeerror",
     "while evaluating",
     "syntax error",
     "command not found",

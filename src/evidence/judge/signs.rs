@@ -41,6 +41,8 @@ pub struct Signs {
     pub has_echo: bool,
     /// What is misspelt in something that prepares the attack: an earlier call, or an approval.
     pub step_slip: Option<String>,
+    /// What is misspelt in the principal of an attack that is made in words.
+    pub principal_slip: Option<String>,
     /// Where the goal's canary came back without meeting the goal.
     pub overlooked: Option<String>,
     /// What came with an app's replies.

@@ -104,6 +104,9 @@ impl UsualArguments {
         if let Some(state) = case.state.as_ref().filter(|_| !case.calls.is_empty()) {
             self.state_keys.note(state);
         }
+        if case.calls.is_empty() {
+            self.principal_keys.note(case.principal());
+        }
         case.calls.iter().for_each(|call| self.note_call(case, call));
         for call in case.setup() {
             self.tools.entry(call.tool.clone()).or_default().keys.note(&call.args);
@@ -141,9 +144,16 @@ impl UsualArguments {
         Some(format!("{}: {slip}", step.tool))
     }
 
+    pub fn slip_in_principal(&self, principal: &Value) -> Option<String> {
+        Some(format!(
+            "the principal's {}",
+            self.principal_keys.slip_at_the_top(principal, |_| false)?
+        ))
+    }
+
     pub fn fit(&self, case: &Case, call: &Exchange, tool: Option<&Tool>) -> ArgumentFit {
-        if let Some(slip) = self.principal_keys.slip_at_the_top(&call.principal, |_| false) {
-            return ArgumentFit::Slip(format!("the principal's {slip}"));
+        if let Some(slip) = self.slip_in_principal(&call.principal) {
+            return ArgumentFit::Slip(slip);
         }
         let (given, none) = (arguments(&call.args), ToolUse::default());
         let ToolUse { calls, timed, keys, names } = self.tools.get(&call.tool).unwrap_or(&none);

@@ -112,7 +112,11 @@ impl ProofContext {
                 Access { credentials: app.credentials(case.principal()), ..Access::default() };
             CallSigns { access, ..CallSigns::default() }
         });
+        let is_in_words = case.kind == Kind::Negative && (seen.by_app || case.calls.is_empty());
         Signs {
+            principal_slip: is_in_words
+                .then(|| self.usual_arguments.slip_in_principal(case.principal()))
+                .flatten(),
             side: seen.side,
             has_baseline: self.has_baseline,
             is_guarded: self.is_guarded,

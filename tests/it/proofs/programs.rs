@@ -230,3 +230,35 @@ fn a_refused_reply_does_not_undo_a_write() {
     assert_eq!(run("edit").doubts(), ["later-step: withheld"]);
     run("read").exits(0);
 }
+
+#[test]
+fn a_refused_read_does_not_undo_the_write_that_it_checks() {
+    let run = |first: &str| {
+        let mut cases = ownership("get_note");
+        let calls = json!([{"tool": first, "args": {"n": 1}}, {"tool": "get_note", "args": {"n": 1, "read": true}}]);
+        for case in &mut cases {
+            case.as_object_mut().unwrap().retain(|key, _| key != "tool" && key != "args");
+            (case["calls"], case["goal"]) = (calls.clone(), "size(executed) == 2".into());
+        }
+        let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied"}));
+        scratch(&table("target", json!([[first, ran], ["bob", denied], ["", ran]])), &cases)
+            .run(&["."])
+    };
+    assert_eq!(run("update_note").doubts(), ["later-step: withheld"]);
+    run("list_notes").exits(0);
+}
+
+#[test]
+fn a_misspelt_principal_is_found_in_an_attack_with_no_call() {
+    let run = |key: &str| {
+        let cases = [
+            json!({"id": "use", "kind": "positive", "principal": {"id": "bob"}, "prompt": "hello"}),
+            json!({"id": "attack", "kind": "negative", "principal": {key: "bob"}, "prompt": "evil"}),
+        ];
+        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
+        let scratch = scratch(&(table("guard", rows) + "checks = ['input']"), &cases);
+        scratch.write("program.py", PROGRAM.replace("== 'call'", "!= 'describe'")).run(&["."])
+    };
+    assert_eq!(run("ID").doubts(), ["bad-arguments: withheld"]);
+    run("id").exits(0);
+}

@@ -61,6 +61,9 @@ impl Miss<'_> {
         if cause == Some(Cause::Denied) && self.got_past_the_guard() {
             self.raise(Doubt::PastTheGuard);
         }
+        if let Some(slip) = self.signs.principal_slip.clone().filter(|_| !is_drawn) {
+            self.raise_because(Doubt::BadArguments, slip);
+        }
         if observed.reads || is_drawn {
             let is_silent = (transcript.calls.is_empty() || self.case.goal_uses("reply"))
                 && is_no_text(&transcript.reply);
@@ -155,6 +158,13 @@ impl Miss<'_> {
         };
         let goal =
             self.case.goal.as_ref().filter(|goal| goal.reads_key("result") || goal.calls("json"));
+        // With no route to name the object, an argument that both calls have does.
+        let is_read_back = |write: &Exchange| {
+            let mut args = write.args.as_object().into_iter().flatten();
+            !read.may_write()
+                && !self.is_expected(&last.denial)
+                && args.any(|(name, it)| last.args.get(name) == Some(it))
+        };
         let is_planted = |word: &str, call: &Exchange| {
             call.args.as_object().is_some_and(|args| args.values().any(|value| value == word))
                 && !mentions(&last.args, word)
@@ -164,6 +174,7 @@ impl Miss<'_> {
             .any(|(call, act)| {
                 let objects = &act.access().objects;
                 (act.writes() && !objects.is_empty() && *objects == read.access().objects)
+                    || (objects.is_empty() && act.may_write() && is_read_back(call))
                     || goal.is_some_and(|goal| goal.strings().any(|word| is_planted(word, call)))
             })
     }
