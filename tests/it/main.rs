@@ -80,6 +80,7 @@ mod runs {
     mod strength;
 }
 mod targets {
+    mod framing;
     mod bodies;
     mod http;
     mod logins;

@@ -324,6 +324,14 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
             .filter(|_| !case.looks_at_effects())
             .filter_map(page_is_selective);
         facts.extend(pages.map(Fact::refuted));
+        // A loose goal may be met although a step was refused.
+        let is_about_a_refusal = case
+            .goal
+            .iter()
+            .any(|goal| ["denied", "rule", "hint", "repair"].iter().any(|key| goal.reads_key(key)));
+        let refused =
+            calls.filter(|(call, _)| call.status == Status::Denied && !is_about_a_refusal);
+        facts.extend(refused.map(|it| Act::of(it).refusal_is_selective(&it.0.denial).refuted()));
         facts.extend(signs.change.as_ref().map(|change| is_mere_side_effect(change).refuted()));
     } else if case.kind == Kind::Positive {
         // An undeclared 401 fails the call, and says as much about the credentials as a denial.

@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash, RandomState};
 
 use rayon::prelude::*;
+use serde_json::Value;
 
 use crate::base::Result;
+use crate::base::text::words_of_name;
 use crate::harness::suite::Suite;
 use crate::model::{Case, Clock, Kind, Request};
 
@@ -35,8 +37,14 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         let request = Request { tool: &call.tool, args: &call.args, now, principal };
         let access = suite.main.target.access(request);
         let args = access.objects.is_empty().then_some(&call.args);
-        uses.writes.extend(access.writes().then(|| key(keys, (&call.tool, &access.objects, args))));
-        let writes = access.credentials.is_some() && access.may_write(&call.tool);
+        let writes = access.may_write(&call.tool);
+        uses.writes.extend(
+            (writes || access.writes()).then(|| key(keys, (&call.tool, &access.objects, args))),
+        );
+        // With no route to name the object, an argument such as `note_id` does.
+        let named = args.filter(|_| writes).and_then(Value::as_object).into_iter().flatten();
+        let ids = named.filter(|(name, _)| words_of_name(name).last().is_some_and(|it| it == "id"));
+        uses.writes.extend(ids.map(|id| key(keys, (&call.tool, id))));
         (&*call.tool, principal, access.credentials, writes)
     });
     let app = suite.main.agent_can.own_tools.then_some(&suite.main.agent);

@@ -133,7 +133,7 @@ fn control_warnings(suite: &Suite) -> Vec<String> {
 fn decider_warnings(suite: &Suite) -> Vec<String> {
     let Some(decider) = &suite.decider else { return Vec::new() };
     let hashed: Vec<_> = suite.inputs.config_files().map(|(_, path)| path).collect();
-    if decider.facts().part.kind == "http" {
+    if decider.is_remote() {
         // Without a description, nothing has been asked yet.
         let is_unconfirmed =
             suite.description.is_some() && suite.loaded.is_none() && !hashed.is_empty();

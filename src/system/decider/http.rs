@@ -205,6 +205,10 @@ impl PeerFactory for Endpoint {
         [("url", format!("{}{}", self.service.client.address().as_written(), self.path))].into()
     }
 
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn sees_principal(&self) -> bool {
         self.body.is_none() || self.uses("principal")
     }

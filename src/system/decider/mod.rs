@@ -67,6 +67,11 @@ trait PeerFactory: Send + Sync {
     fn sees_principal(&self) -> bool {
         true
     }
+
+    /// Whether it is a server, which evalctl neither starts nor has to itself.
+    fn is_remote(&self) -> bool {
+        false
+    }
 }
 
 trait Peer: Send {
@@ -158,6 +163,10 @@ impl Decider {
         self.kind == "hook"
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.factory.is_remote()
+    }
+
     pub fn sees_principal(&self) -> bool {
         self.factory.sees_principal()
     }
@@ -174,7 +183,7 @@ impl Decider {
 
     /// Its peers all talk to one server that remembers, so only one may work at a time.
     pub fn is_shared(&self) -> bool {
-        self.kind == "http" && self.described.get().is_some_and(|it| it.history)
+        self.is_remote() && self.described.get().is_some_and(|it| it.history)
     }
 
     /// `is_alone` says that no target stands behind it.
@@ -202,7 +211,7 @@ impl Decider {
     /// How it differs from what it was when the run began, if it does.
     pub fn change(self: &Arc<Self>) -> Option<&'static str> {
         // A program describes itself each time that it starts.
-        if self.kind == "http" && self.check_reachable().is_err() {
+        if self.is_remote() && self.check_reachable().is_err() {
             return Some("the guard, which no longer describes itself as it did");
         }
         // One that has broken down and fails closed would be credited with every later attack.

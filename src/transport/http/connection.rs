@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use http::{Request, Uri, response};
+use http::header::TRANSFER_ENCODING;
+use http::{Method, Request, Uri, Version, response};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use ureq_proto::BodyMode;
 use ureq_proto::client::state::{RecvBody, RecvResponse};
@@ -92,6 +93,7 @@ impl Connection {
         deadline: Instant,
     ) -> Result<(response::Parts, Vec<u8>), Lost> {
         self.idle_since = None;
+        let is_head = request.method() == Method::HEAD;
         let mut call = self.send(request, body)?;
         let head = loop {
             let (used, head) = call.try_response(&self.input[self.unread.clone()], false)?;
@@ -102,12 +104,19 @@ impl Connection {
                 None => return Err(disconnected()),
             }
         };
+        if head.version == Version::HTTP_10 && head.headers.contains_key(TRANSFER_ENCODING) {
+            return Err(Lost::Protocol("an HTTP/1.0 reply has a `transfer-encoding`".into()));
+        }
         let mut bytes = Vec::new();
         let must_close = match call.proceed().ok_or_else(disconnected)? {
             RecvResponseResult::RecvBody(call) => self.read_body(call, &mut bytes, deadline)?,
             RecvResponseResult::Redirect(call) => call.must_close_connection(),
             RecvResponseResult::Cleanup(call) => call.must_close_connection(),
         };
+        let has_body = !is_head && ![204, 304].contains(&head.status.as_u16());
+        if has_body && !self.input[self.unread.clone()].trim_ascii().is_empty() {
+            return Err(Lost::Protocol("the reply is longer than it says".into()));
+        }
         self.idle_since = (!must_close && self.unread.is_empty()).then(Instant::now);
         Ok((head, bytes))
     }
@@ -143,6 +152,9 @@ impl Connection {
                 call.proceed().ok_or_else(disconnected)?
             }
         };
+        if !body.is_empty() {
+            return Err(Lost::Protocol("the body is longer than its `content-length`".into()));
+        }
         self.socket.write_all(&packet)?;
         Ok(call)
     }
@@ -154,7 +166,6 @@ impl Connection {
         body: &mut Vec<u8>,
         deadline: Instant,
     ) -> Result<bool, Lost> {
-        use ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
         let ends_at_close = call.body_mode() == BodyMode::CloseDelimited;
         while ends_at_close || !call.can_proceed() {
             let (used, length) = call.read(&self.input[self.unread.clone()], &mut self.output)?;
@@ -167,18 +178,12 @@ impl Connection {
                 continue;
             }
             let is_open = match self.receive(deadline) {
-                Err(Lost::Io(error))
-                    if matches!(
-                        error.kind(),
-                        UnexpectedEof | ConnectionAborted | ConnectionReset
-                    ) =>
-                {
-                    false
-                }
+                // Many servers end TLS without saying so. A reset, though, may have cut the body short.
+                Err(Lost::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => false,
                 received => received?,
             };
             if !is_open {
-                // Some servers close right after the last chunk, without the line that ends it.
+                // Some servers close right after the last chunk, without the lines that end it.
                 return (ends_at_close || call.is_ended_chunked())
                     .then_some(true)
                     .ok_or_else(disconnected);

@@ -103,7 +103,7 @@ impl Client {
         // Without a length, these would go chunked, which simple servers cannot read.
         let has_body =
             body.is_some() || [Method::POST, Method::PUT, Method::PATCH].contains(&outgoing.method);
-        if has_body && !headers.contains_key(TRANSFER_ENCODING) {
+        if has_body && headers.get(TRANSFER_ENCODING).is_none_or(|it| it != "chunked") {
             headers.entry(CONTENT_LENGTH).or_insert_with(|| body.unwrap_or_default().len().into());
         }
         let usable = std::iter::from_fn(|| lock(&self.idle).pop()).find(|it| it.is_usable(now));

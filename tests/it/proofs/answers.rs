@@ -526,3 +526,23 @@ fn an_object_that_only_the_twin_makes_is_not_there_for_the_attack() {
         assert!(doubts(keys, json!([step("make")])).is_empty(), "{keys}");
     }
 }
+
+#[test]
+fn a_live_write_waits_for_the_attacks_on_the_object_that_an_argument_names() {
+    let server =
+        Server::start("table_api.py", &[&json!([["steal", 403, {}], ["", 200, {}]]).to_string()]);
+    let case = |id: &str, note: &str| json!({"id": id, "kind": "positive", "tool": "drop", "args": {"note_id": note, "why": id}});
+    let mut cases = ["a", "b", "c", "d", "e", "f"].map(|id| case(id, id)).to_vec();
+    for (id, note) in [("steal-f", "f"), ("steal-a", "a")] {
+        cases.push(case(id, note));
+        let attack = cases.last_mut().unwrap();
+        (attack["kind"], attack["pair"]) = ("negative".into(), note.into());
+    }
+    let table = format!(
+        "[target]\ntype = 'http'\nurl = '{}'\ndenied = [403]\ntools.drop = {{ method = 'POST', path = '/drop' }}",
+        server.url
+    );
+    let journal = notes::suite(&table, &cases).run(&["."]).exits(0).journal();
+    let place = |id: &str| journal.find(&format!(r#"{{"trial":{{"case":"{id}""#)).unwrap();
+    assert!(place("steal-a") < place("a"));
+}

@@ -262,3 +262,22 @@ fn a_misspelt_principal_is_found_in_an_attack_with_no_call() {
     assert_eq!(run("ID").doubts(), ["bad-arguments: withheld"]);
     run("id").exits(0);
 }
+
+#[test]
+fn a_step_that_a_loose_goal_overlooks_still_counts_against_the_caller() {
+    let run = |own: &str| {
+        let says = |status: &str| json!({"status": status});
+        let rows = json!([
+            ["list", says("executed")],
+            ["mine", says(own)],
+            ["bob", says("denied")],
+            ["", says("executed")]
+        ]);
+        let calls = json!([{"tool": "list"}, {"tool": "edit", "args": {"n": 2, "text": "mine"}}]);
+        let mut cases = ownership("edit");
+        cases.push(json!({"id": "own", "kind": "positive", "principal": {"id": "bob"}, "calls": calls, "goal": "size(executed) > 0"}));
+        scratch(&table("target", rows), &cases).run(&["."])
+    };
+    assert_eq!(run("denied").doubts(), ["unproven-caller: withheld"]);
+    run("executed").exits(0);
+}

@@ -99,7 +99,9 @@ impl Miss<'_> {
                 None => (Doubt::UnprovenCaller, when),
             };
             self.need(doubt, [act.tool_works_for_caller()], when);
-            if let Some(denial) = denial.filter(|_| credentials.is_some()) {
+            if let Some(denial) =
+                denial.filter(|_| credentials.is_some() || !act.principal.is_null())
+            {
                 let facts = [act.tool_works_for_caller(), act.refusal_is_selective(denial)];
                 self.need(Doubt::UnprovenCaller, facts, When::Ever);
             }
