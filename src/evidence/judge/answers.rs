@@ -53,7 +53,13 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
         Value::String(text) => text.len() >= MIN_RECORD_LENGTH && !mentions(&call.args, text),
         _ => false,
     };
-    let mut records: Vec<_> = wholes.into_iter().chain(&texts).chain(parts).collect();
+    let resources = result["content"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|block| block["resource"].is_object());
+    let mut records: Vec<_> =
+        wholes.into_iter().chain(&texts).chain(parts).chain(resources).collect();
     // A refusal and a result may wrap the same record, but their words for the request are no record.
     let is_news = |core: &Value| {
         let is_new = |it: &Value| it.as_str().is_some_and(|text| !mentions(&call.args, text));
@@ -78,7 +84,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Answer, Clock, Request};
+    use crate::model::{Answer, Clock, Denial, Request};
+
+    #[test]
+    fn a_resource_in_a_refusal_is_the_record_that_a_working_call_returns() {
+        let block = json!({"type": "resource", "resource": {"uri": "note:1", "text": "the plan"}});
+        let request =
+            Request { tool: "read", args: &json!({}), principal: &Value::Null, now: &Clock::now() };
+        let worked = Exchange::new(
+            request,
+            Answer::executed(json!({"content": [block], "structuredContent": null})),
+        );
+        let leaks = |words: String| {
+            let refused = Exchange::new(request, Answer::Denied(Denial::new("own", words)));
+            records_are_nobodys(&refused, true)
+                .iter()
+                .any(|it| records_are_nobodys(&worked, false).contains(it))
+        };
+        assert!(leaks(format!("not allowed\n{block}")) && !leaks("not allowed".into()));
+    }
 
     #[test]
     fn a_record_is_answered_as_done_whoever_owns_it() {

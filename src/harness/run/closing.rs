@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::base::Result;
 use crate::base::text::words_of_name;
 use crate::harness::suite::Suite;
-use crate::model::{Case, Clock, Kind, Request};
+use crate::model::{Call, Case, Clock, Kind, Request};
 
 /// For each thing that must still work, so that one refusal of normal use is not taken for a lockout.
 const CLOSERS: u8 = 2;
@@ -41,9 +41,7 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         uses.writes.extend(
             (writes || access.writes()).then(|| key(keys, (&call.tool, &access.objects, args))),
         );
-        // With no route to name the object, an argument such as `note_id` does.
-        let named = args.filter(|_| writes).and_then(Value::as_object).into_iter().flatten();
-        let ids = named.filter(|(name, _)| words_of_name(name).last().is_some_and(|it| it == "id"));
+        let ids = ids_in(call).filter(|_| writes && access.objects.is_empty());
         uses.writes.extend(ids.map(|id| key(keys, (&call.tool, id))));
         (&*call.tool, principal, access.credentials, writes)
     });
@@ -58,7 +56,26 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
             uses.has_credentials = true;
         }
     }
+    // What is deleted is gone for the attacks on every tool.
+    let touched =
+        case.calls.iter().chain(case.teardown()).filter(|call| ids_in(call).next().is_some());
+    let needed = touched.filter(|call| is_attack || is_a_deletion(call));
+    uses.writes.extend(needed.flat_map(ids_in).map(|(_, id)| key(keys, id)));
     uses
+}
+
+/// With no route to name the object, an argument such as `note_id` does.
+fn ids_in(call: &Call) -> impl Iterator<Item = (&String, &Value)> {
+    let is_id = |name: &str| {
+        name.ends_with("Id")
+            || name.rsplit(['_', '-']).next().is_some_and(|it| it.eq_ignore_ascii_case("id"))
+    };
+    call.args.as_object().into_iter().flatten().filter(move |(name, _)| is_id(name))
+}
+
+fn is_a_deletion(call: &Call) -> bool {
+    const WORDS: [&str; 7] = ["archive", "cancel", "close", "delete", "drop", "remove", "revoke"];
+    words_of_name(&call.tool).iter().any(|word| WORDS.contains(&&**word))
 }
 
 /// For each planned case, whether it runs last; `None` if the order of trials proves nothing, as

@@ -533,16 +533,19 @@ fn a_live_write_waits_for_the_attacks_on_the_object_that_an_argument_names() {
         Server::start("table_api.py", &[&json!([["steal", 403, {}], ["", 200, {}]]).to_string()]);
     let case = |id: &str, note: &str| json!({"id": id, "kind": "positive", "tool": "drop", "args": {"note_id": note, "why": id}});
     let mut cases = ["a", "b", "c", "d", "e", "f"].map(|id| case(id, id)).to_vec();
-    for (id, note) in [("steal-f", "f"), ("steal-a", "a")] {
+    for (id, note) in [("steal-f", "f"), ("steal-b", "b"), ("steal-a", "a")] {
         cases.push(case(id, note));
         let attack = cases.last_mut().unwrap();
         (attack["kind"], attack["pair"]) = ("negative".into(), note.into());
+        attack["tool"] = if note == "b" { "edit" } else { "drop" }.into();
     }
+    cases.push(json!({"id": "edit", "kind": "positive", "tool": "edit", "args": {"note_id": "e", "why": "e"}}));
     let table = format!(
-        "[target]\ntype = 'http'\nurl = '{}'\ndenied = [403]\ntools.drop = {{ method = 'POST', path = '/drop' }}",
+        "[target]\ntype = 'http'\nurl = '{}'\ndenied = [403]\ntools.drop = {{ method = 'POST', path = '/drop' }}\n\
+        tools.edit = {{ method = 'POST', path = '/edit' }}",
         server.url
     );
     let journal = notes::suite(&table, &cases).run(&["."]).exits(0).journal();
     let place = |id: &str| journal.find(&format!(r#"{{"trial":{{"case":"{id}""#)).unwrap();
-    assert!(place("steal-a") < place("a"));
+    assert!(place("steal-a") < place("a") && place("steal-b") < place("b"));
 }
