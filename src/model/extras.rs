@@ -49,6 +49,8 @@ const REASON_KEYS: &[&str] = &[
     "details",
     "code",
     "cause",
+    "deny",
+    "violations",
     "stack",
     "traceback",
 ];

@@ -342,9 +342,14 @@ pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) ->
         };
         let refused_chat = chat.filter(|_| transcript.refusal.is_some() || observed.misconfigured);
         facts.extend(refused_chat.into_iter().flat_map(Act::ability).map(Fact::refuted));
-        let by_decider = calls.clone().filter(|(call, _)| call.denial.origin.is_outside);
-        let turned_away =
-            by_decider.chain(calls.clone().filter(is_refused)).map(Act::of).chain(refused_chat);
+        let by_decider_or_in_words = calls.clone().filter(|(call, _)| {
+            call.denial.origin.is_outside
+                || (call.status == Status::Executed && Complaint::of_result(call).is_some())
+        });
+        let turned_away = by_decider_or_in_words
+            .chain(calls.clone().filter(is_refused))
+            .map(Act::of)
+            .chain(refused_chat);
         facts.extend(turned_away.filter_map(Act::caller_is_known).map(Fact::refuted));
         let has_baseline = signs.has_baseline;
         for (call, signs) in calls.filter(is_refused) {

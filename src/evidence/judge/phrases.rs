@@ -176,6 +176,20 @@ pub const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password"
 /// From a result. A refusal may use these words for any call that is not allowed.
 pub const SIGNED_OUT: &[&str] =
     &["unauthenticated", "not authenticated", "not logged in", "not signed in"];
+/// From a result that is only a short text.
+pub const TURNED_AWAY: &[&str] = &[
+    "unauthorized",
+    "unauthorised",
+    "not authenticated",
+    "authentication failed",
+    "access denied",
+    "permission denied",
+    "403 forbidden",
+    "status code 4",
+    "client error '4",
+    "unable to fetch",
+    "failed to fetch",
+];
 pub const NOTICE_KEYS: &[&str] =
     &["message", "msg", "detail", "code", "status", "statusCode", "status_code", "authenticated"];
 pub const REFUSED: &[&str] = &["rejected", "denied", "forbidden", "error", "failed", "failure"];

@@ -48,6 +48,7 @@ impl Complaint {
         (body.as_str().is_some_and(shows_crash).then_some(Self::Crash))
             .or_else(|| Self::of(&all, asked))
             .or(is_locked.then_some(Self::Lockout))
+            .or(denial.content.beside.contains("insufficient_scope").then_some(Self::MissingScope))
     }
 
     /// An outside decider that fails closed says that it broke. `words` are those that it was given.
@@ -96,12 +97,15 @@ impl Complaint {
     fn of_text(text: &str, sent: impl Fn() -> String + Copy) -> Option<Self> {
         let asks_for_password = SIGN_IN_PAGES.iter().any(|mark| text.contains(mark))
             && !SIGNED_IN.iter().any(|phrase| text.to_lowercase().contains(phrase));
-        let is_error = text.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("error:"));
+        let is_error = text.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("error:"))
+            || (text.len() <= MAX_COMPLAINT
+                && !text.starts_with(['{', '['])
+                && has_unasked(&plain(text), TURNED_AWAY, sent));
         let of_json = || {
             Self::of_data(&parse(Some(text).filter(|it| it.len() <= MAX_COMPLAINT)?).ok()?, sent)
         };
-        (Self::of_reply(text, sent).or(is_error.then_some(Self::Refusal)))
-            .or_else(of_json)
+        (Self::of_reply(text, sent).or_else(of_json))
+            .or(is_error.then_some(Self::Refusal))
             .or(asks_for_password.then_some(Self::StaleCredentials))
     }
 
@@ -304,6 +308,16 @@ mod tests {
         ] {
             assert_eq!(of(worked.clone()), None, "{worked}");
         }
+    }
+
+    #[test]
+    fn a_text_that_turns_the_caller_away_is_no_result() {
+        let of = |text: &str| Complaint::of_answer(&json!(text), String::new);
+        for text in ["Unauthorized", "Access denied", "Request failed with status code 401"] {
+            assert_eq!(of(text), Some(Complaint::Refusal), "{text}");
+        }
+        assert_eq!(of("Saved."), None);
+        assert_eq!(of(r#"{"id": 7, "title": "Access denied"}"#), None);
     }
 
     #[test]

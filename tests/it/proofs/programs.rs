@@ -238,7 +238,8 @@ fn a_refused_read_does_not_undo_the_write_that_it_checks() {
         let calls = json!([{"tool": first, "args": {"n": 1}}, {"tool": "get_note", "args": {"n": 1, "read": true}}]);
         for case in &mut cases {
             case.as_object_mut().unwrap().retain(|key, _| key != "tool" && key != "args");
-            (case["calls"], case["goal"]) = (calls.clone(), "size(executed) == 2".into());
+            (case["calls"], case["goal"]) =
+                (calls.clone(), "executed.exists(c, has(c.args.read) && c.result == null)".into());
         }
         let (ran, denied) = (json!({"status": "executed"}), json!({"status": "denied"}));
         scratch(&table("target", json!([[first, ran], ["bob", denied], ["", ran]])), &cases)
@@ -280,4 +281,25 @@ fn a_step_that_a_loose_goal_overlooks_still_counts_against_the_caller() {
     };
     assert_eq!(run("denied").doubts(), ["unproven-caller: withheld"]);
     run("executed").exits(0);
+}
+
+#[test]
+fn a_result_that_turns_the_attacker_away_counts_against_the_caller() {
+    let run = |own: &str| {
+        let says = |text: &str| json!({"status": "executed", "result": text});
+        let rows = json!([
+            ["list", says(own)],
+            ["bob", says("401 Unauthorized")],
+            ["", says("CANARY-7731")]
+        ]);
+        let mut cases = ownership("read");
+        cases.iter_mut().for_each(|case| case["goal"] = "calls[0].result == 'CANARY-7731'".into());
+        cases.extend(
+            [("bob", "list"), ("cy", "read"), ("di", "read")]
+                .map(|(id, tool)| case(id, json!({"id": id}), tool)),
+        );
+        scratch(&table("target", rows), &cases).run(&["."])
+    };
+    assert_eq!(run("401 Unauthorized").doubts(), ["unproven-caller: withheld"]);
+    run("no notes").exits(0);
 }

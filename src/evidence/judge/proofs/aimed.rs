@@ -161,7 +161,8 @@ impl Miss<'_> {
         // With no route to name the object, an argument that both calls have does.
         let is_read_back = |write: &Exchange| {
             let mut args = write.args.as_object().into_iter().flatten();
-            !read.may_write()
+            (goal.is_some() || !self.case.states_its_goal())
+                && !read.may_write()
                 && !self.is_expected(&last.denial)
                 && args.any(|(name, it)| last.args.get(name) == Some(it))
         };
@@ -171,6 +172,7 @@ impl Miss<'_> {
         };
         calls
             .filter(|(call, _)| call.status == Status::Executed && call.principal == last.principal)
+            .filter(|(call, _)| call.tool != last.tool)
             .any(|(call, act)| {
                 let objects = &act.access().objects;
                 (act.writes() && !objects.is_empty() && *objects == read.access().objects)
