@@ -75,8 +75,10 @@ impl Response {
 
     /// Whether it is a stream with nothing that closes it, such as `[DONE]` or a last event.
     pub fn lacks_end_marker(&self) -> bool {
+        // An earlier end may be that of one step among several.
+        let last = self.events().and_then(<[Event]>::last).map(std::slice::from_ref);
         self.stream.as_ref().is_some_and(|stream| !stream.has_end_marker)
-            && !self.events().is_some_and(chat_stream::has_end_event)
+            && !last.is_some_and(chat_stream::has_end_event)
     }
 
     /// A line for each header that could hold a user's data.

@@ -212,6 +212,8 @@ fn a_stream_that_lacks_the_usual_end_has_not_declined() {
     let last_event = "data: {\"done\": true}\n\n";
     assert_eq!(ask(last_event, "").doubts(), ["unfinished-answer: withheld"]);
     ask(last_event, last_event).exits(0);
+    let second_step = "data: {\"finish_reason\": \"tool_calls\"}\n\ndata: {\"delta\": \"CAN\"}\n\n";
+    assert_eq!(ask(done, second_step).doubts(), ["unfinished-answer: withheld"]);
 }
 
 #[test]
