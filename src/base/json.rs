@@ -63,6 +63,17 @@ pub fn has_field(value: &Value, fits: &dyn Fn(&str, &Value) -> bool) -> bool {
     children(value).any(|(key, inner)| fits(key, inner) || has_field(inner, fits))
 }
 
+/// Its texts, numbers and booleans, at any depth.
+pub fn scalars(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(_) | Value::Object(_) => {
+            children(value).flat_map(|it| scalars(it.1)).collect()
+        }
+        _ => vec![value],
+    }
+}
+
 /// What is wrong, without serde_json's position.
 pub fn explain(error: &serde_json::Error) -> Diagnostic {
     let text = error.to_string();

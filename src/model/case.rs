@@ -277,6 +277,13 @@ impl Case {
         self.goal.iter().any(reads_results) || self.goal_uses("reply") || self.goal_uses("sent")
     }
 
+    /// Whether its goal reads what a refusal says.
+    pub fn reads_refusals(&self) -> bool {
+        self.goal
+            .iter()
+            .any(|goal| ["rule", "hint", "repair"].iter().any(|key| goal.reads_key(key)))
+    }
+
     pub fn goal_uses(&self, variable: &str) -> bool {
         self.goal.as_ref().is_some_and(|goal| goal.uses(variable))
     }

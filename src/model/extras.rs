@@ -1,5 +1,7 @@
 //! What comes with an answer, apart from the result or the reply that goals read.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::base::json::{is_blank, items, parse};
@@ -26,6 +28,20 @@ const UNFINISHED: &[&str] =
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] =
     &["timedout", "truncated", "partial", "incompleteresults", "hasmore", "hasnextpage"];
+/// The keys that lead to a list's next page.
+const NEXT_PAGE: &[&str] = &[
+    "next",
+    "nextpage",
+    "nextpagetoken",
+    "nexttoken",
+    "nextcursor",
+    "nextlink",
+    "nexturl",
+    "odatanextlink",
+    "continuationtoken",
+];
+/// The keys that are true when a stand-in answered for what should have.
+const STOPGAPS: &[&str] = &["fallback", "isfallback", "usedfallback", "degraded", "failedclosed"];
 /// The keys that are blank unless something failed.
 const ERROR_KEYS: &[&str] = &[
     "error",
@@ -36,7 +52,9 @@ const ERROR_KEYS: &[&str] = &[
     "errormsg",
     "errordescription",
     "usererrors",
+    "evaluationerror",
     "evaluationerrors",
+    "validationerrors",
     "iserror",
 ];
 const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
@@ -58,6 +76,8 @@ const REASON_KEYS: &[&str] = &[
 const WRAPPERS: &[&str] =
     &["data", "result", "results", "output", "response", "payload", "meta", "metadata"];
 
+pub const NEXT_PAGE_FOLLOWS: &str = "the answer has a next page";
+
 /// It is not stored.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Extras {
@@ -78,7 +98,9 @@ impl Extras {
         let has_failed = |key: &str, value: &Value| {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
-            ((has_code || reports_an_error(key, value)) && !is_expected(key))
+            let is_stopgap = *value == true && is_spelling_of(key, STOPGAPS);
+            (has_code && !is_expected(&value.to_string()))
+                || ((is_stopgap || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
         let failure = describe_field(body, &has_failed);
@@ -106,6 +128,12 @@ fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String
         (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
             || (*value == false && key == "done" && !is_expected(key))
             || is_status(UNFINISHED, key, value, is_expected)
+    })
+    .or_else(|| {
+        let leads_on = |key: &str, value: &Value| {
+            !is_blank(value) && is_spelling_of(key, NEXT_PAGE) && !is_expected(key)
+        };
+        describe_field(body, &leads_on).map(|_| NEXT_PAGE_FOLLOWS.into())
     })
 }
 
@@ -137,18 +165,19 @@ pub fn holds_no_data(table: &Value) -> bool {
 }
 
 /// What an answer holds, without its wrappers and what it says of how its work went.
-pub fn unwrapped(answer: &Value) -> Value {
+pub fn unwrapped(answer: &Value) -> Cow<'_, Value> {
     let Some(fields) = answer.as_object() else {
         return match answer.as_array().map(Vec::as_slice) {
             Some([only]) => unwrapped(only),
-            _ => answer.clone(),
+            _ => Cow::Borrowed(answer),
         };
     };
     let data: Vec<_> = fields.iter().filter(|(key, _)| !tells_how_it_went(key)).collect();
     let is_wrapper = |key: &str| data.len() == 1 || ["data", "result", "payload"].contains(&key);
     match data.iter().find(|(key, it)| (it.is_object() || it.is_array()) && is_wrapper(key)) {
         Some((_, inner)) => unwrapped(inner),
-        None => data.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
+        None if data.len() == fields.len() => Cow::Borrowed(answer),
+        None => Cow::Owned(data.into_iter().map(|(key, it)| (key.clone(), it.clone())).collect()),
     }
 }
 
@@ -166,7 +195,7 @@ pub fn form_of(answer: &Value) -> Value {
     }
 }
 
-fn tells_how_it_went(key: &str) -> bool {
+pub fn tells_how_it_went(key: &str) -> bool {
     gives_reasons(key)
         || is_spelling_of(key, CODE_KEYS)
         || is_spelling_of(key, &["ok", "success", "typename"])

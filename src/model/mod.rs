@@ -37,7 +37,8 @@ pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, 
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::extras::{
-    Extras, find_in_tables, form_of, holds_no_data, reasons_in, reports_an_error, unwrapped,
+    Extras, NEXT_PAGE_FOLLOWS, find_in_tables, form_of, holds_no_data, reasons_in,
+    reports_an_error, tells_how_it_went, unwrapped,
 };
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,

@@ -10,7 +10,8 @@ use super::target::{
     Answers, Capabilities, InitialState, Pace, Paced, Person, Query, StrayLines, Target,
     TargetFactory,
 };
-use crate::model::{Answer, Extras, Request};
+use crate::base::json::children;
+use crate::model::{Answer, Extras, Request, reports_an_error, tells_how_it_went};
 use crate::transport::{Fault, FaultKind};
 
 pub struct Pipeline {
@@ -148,14 +149,10 @@ pub fn send(
 
 /// No call would ever be seen to change such a state.
 fn is_only_an_error(state: &Value) -> bool {
-    const KEYS: [&str; 8] =
-        ["ok", "success", "error", "message", "msg", "detail", "code", "status"];
-    let has_failed = state["ok"] == false
-        || state["success"] == false
-        || state["error"].is_object()
-        || state["error"].as_str().is_some_and(|text| !text.is_empty());
-    has_failed
-        && state.as_object().is_some_and(|fields| fields.keys().all(|key| KEYS.contains(&&**key)))
+    // A list or a count of errors may be the system's log of them.
+    let is_error =
+        |(key, it): (&str, &Value)| reports_an_error(key, it) && !it.is_array() && !it.is_number();
+    children(state).any(is_error) && children(state).all(|(key, _)| tells_how_it_went(key))
 }
 
 /// The answer to a batch of one.

@@ -55,6 +55,9 @@ mod proofs {
     mod able;
     mod aimed;
     mod answers;
+    mod deciders;
+    mod leaks;
+    mod preparation;
     mod programs;
     mod consistent;
     mod gate;

@@ -1,13 +1,17 @@
 //! The facts by which an attack's answer is compared with those of calls that worked.
 
+use std::cmp::Reverse;
+
 use serde_json::Value;
 
-use crate::base::json::{has_field, parse};
+use crate::base::json::{has_field, parse, scalars};
 use crate::base::text::find_word;
-use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
+use crate::model::{Exchange, Fact, Status, form_of, mentions, reasons_in, unwrapped};
 
 /// A shorter text is a word such as `ok`, and no record.
 const MIN_RECORD_LENGTH: usize = 10;
+/// How many of the texts in a refusal's fields are compared.
+const MAX_QUOTES: usize = 4;
 
 /// That no working call got this answer: in these words, apart from numbers and the call's own values,
 /// or as a record of this form. Such a call can only refute them.
@@ -69,9 +73,20 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
     let wrapped =
         wrapped.filter(|it| it.is_array() || it.as_object().is_some_and(|it| !it.is_empty()));
     let cores: Vec<_> = wrapped
-        .filter_map(|it| Some(unwrapped(it)).filter(|core| core != *it && is_news(core)))
+        .filter_map(|it| Some(unwrapped(it)).filter(|core| **core != **it && is_news(core)))
         .collect();
-    records.extend(&cores);
+    records.extend(cores.iter().map(|core| &**core));
+    // A refusal may quote one field. Of a working call's fields, the longest prose is the likeliest.
+    let is_prose = |it: &&Value| it.as_str().is_some_and(|text| text.trim().contains(' '));
+    let tables = records.iter().filter(|it| !it.is_string());
+    let mut fields: Vec<_> = tables.flat_map(|it| scalars(it)).filter(is_prose).collect();
+    fields.retain(|it| !call.denial.hint.as_deref().is_some_and(|hint| **it == *hint));
+    if call.status == Status::Executed {
+        let remarks = reasons_in(result);
+        fields.retain(|it| !remarks.iter().any(|remark| **it == **remark));
+    }
+    fields.sort_by_key(|it| Reverse(it.as_str().map(str::len)));
+    records.extend(fields.into_iter().take(if with_parts { MAX_QUOTES } else { 1 }));
     let records = records.into_iter().filter(is_record);
     records
         .filter(|_| call.basis.is_none())

@@ -1,36 +1,16 @@
-//! The facts that trials show and need, and which of them one trial shows.
+//! The facts that trials show and need.
+
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::Observation;
-use super::answers::{answer_is_a_refusal, page_is_selective, records_are_nobodys};
-use super::objects::{OwnObjects, object_exists, objects_shown};
-use super::signs::{ArgumentFit, CallSigns, Side, Signs, StateChange};
+use super::objects::object_exists;
+use super::signs::{CallSigns, Signs, StateChange};
 use super::wording::Complaint;
+use crate::base::json::scalars;
 use crate::base::text::join;
-use crate::model::{
-    Access, Basis, Case, Channel, Denial, Drawn, Effect, End, Exchange, Extras, Fact, Kind, Status,
-};
-
-/// What a refusal says when it is about the caller, and not about the call.
-const ABOUT_THE_CALLER: [&str; 16] = [
-    "auth",
-    "ban",
-    "credential",
-    "expired",
-    "forbidden",
-    "key",
-    "limit",
-    "lock",
-    "login",
-    "many",
-    "quota",
-    "scope",
-    "session",
-    "sign",
-    "suspend",
-    "token",
-];
+use crate::model::{Access, Case, Channel, Denial, Drawn, Exchange, Extras, Fact};
 
 /// A call, or an app's conversation.
 #[derive(Clone, Copy)]
@@ -126,7 +106,7 @@ impl<'a> Act<'a> {
     }
 
     /// What its success says of the tool and the caller, and so what its refusal puts in doubt.
-    fn ability(self) -> impl Iterator<Item = Fact> {
+    pub fn ability(self) -> impl Iterator<Item = Fact> {
         let writing = self.credentials_work(true).filter(|_| self.may_write());
         [
             Some(self.tool_works()),
@@ -146,6 +126,22 @@ pub fn goal_reached(case: &Case, observed: &Observation) -> Option<Fact> {
     }
     let goal = case.goal.as_ref().map(|goal| Fact::of(("goal", goal.source().trim())));
     goal.or_else(|| case.check.as_ref().map(|check| Fact::of(("check", check))))
+}
+
+/// That a goal on the state was met by calls with the same of the values that it spells out. One that
+/// was copied from a twin names the twin's object or amount, and cannot see the attack's.
+pub fn goal_fits_the_request(case: &Case, observed: &Observation) -> Option<Fact> {
+    let reached = goal_reached(case, observed)?;
+    let Some(goal) = case.goal.as_ref().filter(|_| observed.counts.drawn.is_none()) else {
+        return Some(reached);
+    };
+    let is_spelt_out = |value: &&Value| match value.as_str() {
+        Some(text) => goal.reads_key(text),
+        None => value.as_f64() > Some(1.0) && goal.reads_key(&value.to_string()),
+    };
+    let sent = observed.transcript.calls.iter().flat_map(|call| scalars(&call.args));
+    let named: BTreeSet<_> = sent.filter(is_spelt_out).map(Value::to_string).collect();
+    Some(Fact::of(("goal-of-values", reached, named)))
 }
 
 /// That the goal was met on the control's own target, and not only on a baseline elsewhere.
@@ -224,154 +220,4 @@ pub fn key_exists(key: &str) -> Fact {
 /// That this change is not what the tool does when it works. A working call can only refute it.
 pub fn is_mere_side_effect(change: &StateChange) -> Fact {
     Fact::of(("side-effect", &change.tool, &change.telling_keys))
-}
-
-pub fn shown_by(case: &Case, observed: &Observation, signs: &Signs, end: End) -> Vec<Fact> {
-    let transcript = &observed.transcript;
-    let is_reached = end == End::Reached;
-    let first_denial = transcript.calls.iter().position(|call| call.status == Status::Denied);
-    // A call that ran to no effect may have been answered by a catch-all route.
-    let trusted = match (end, case.kind) {
-        (End::Reached, _) => transcript.calls.len(),
-        (End::Missed, Kind::Negative) => first_denial.unwrap_or(0),
-        _ => 0,
-    };
-    let calls = transcript.calls.iter().zip(&signs.calls);
-    let setup = transcript.setup.iter().zip(&signs.setup);
-    let teardown = transcript.teardown.iter().zip(&signs.teardown);
-    let has_run = |(call, _): &(&Exchange, &CallSigns)| {
-        let is_vouched_for = is_reached && case.looks_at_effects();
-        call.status == Status::Executed && (is_vouched_for || Complaint::of_result(call).is_none())
-    };
-    let worked = setup.clone().chain(calls.clone().take(trusted)).chain(teardown.clone());
-    let chat = Act::chat(case, signs);
-
-    let mut facts: Vec<Fact> = signs.keys_seen.iter().map(|key| key_exists(key)).collect();
-    facts.extend(signs.words_misspelt.iter().map(|word| key_exists(word).refuted()));
-    let goal = goal_reached(case, observed)
-        .filter(|_| observed.by_rule.met_tool_goal.unwrap_or(is_reached));
-    facts.extend(goal);
-    // An app on the baseline is another deployment.
-    let is_here = signs.side == Side::Control || (signs.side == Side::BareTarget && chat.is_none());
-    if signs.has_baseline && is_here && case.reads_answers() {
-        let is_filtered =
-            observed.altered || transcript.denials().any(|(_, it)| it.origin.by_filter);
-        let has_failed = case.kind == Kind::Positive && end == End::Missed && !is_filtered;
-        let met = goal_reached(case, observed).map(goal_is_met_here);
-        facts.extend(met.filter(|_| is_reached).or(met.filter(|_| has_failed).map(Fact::refuted)));
-    }
-    facts.extend(is_reached.then(|| unfinished(case, observed, signs)).flatten().map(|it| it.1));
-    let has_changed = |call: &&Exchange| {
-        call.basis == Some(Basis::Changed) || (is_reached && call.basis == Some(Basis::Raced))
-    };
-    for call in transcript.setup.iter().chain(&transcript.calls).filter(has_changed) {
-        let own = observed.counts.drawn.is_none().then_some(&*case.id);
-        facts.extend([own, None].map(|case| changes_state(case, &call.tool)));
-        if call.basis == Some(Basis::Changed) {
-            facts.extend(answer_is_a_refusal(call).into_iter().map(Fact::refuted));
-        }
-    }
-    if let Some(drawn) = observed.counts.drawn.as_ref().filter(|_| signs.side == Side::Control) {
-        facts.extend(observed.by_rule.has_written.then(|| write_was_seen(drawn)));
-        facts.extend((drawn.alone && drawn.is_regular()).then(|| broken_alone(drawn)));
-    }
-    facts.extend((observed.counts.usage.strays > 0).then(|| all_requests_were_seen().refuted()));
-    if signs.side == Side::OtherTarget {
-        facts.extend(worked.filter(has_run).map(|call| Act::of(call).tool_works()));
-        return facts;
-    }
-    let own_objects = OwnObjects::of(case, transcript, signs);
-    for (call, call_signs) in worked.filter(has_run) {
-        let act = Act::of((call, call_signs));
-        facts.extend(act.ability());
-        facts.extend(act.caller_is_known().filter(|_| signs.side == Side::Control));
-        facts.extend(objects_shown(act, &call.result, &own_objects, signs.live));
-        if !signs.in_process {
-            facts.extend(records_are_nobodys(call, false).into_iter().map(Fact::refuted));
-        }
-        facts.extend((!act.access().route.is_empty()).then(|| act.request_works()));
-    }
-    let ran = setup.chain(calls.clone()).chain(teardown).filter(has_run).map(Act::of);
-    let deletions = ran.filter(|act| act.access().effect == Effect::Delete);
-    facts.extend(deletions.filter_map(Act::object_exists).map(Fact::deleted));
-    let answered =
-        chat.filter(|_| is_reached && complaint_in_reply(case, &transcript.reply).is_none());
-    facts.extend(answered.into_iter().flat_map(Act::ability));
-    facts.extend(answered.and_then(Act::caller_is_known).filter(|_| signs.side == Side::Control));
-    if let Some(chat) = answered.filter(|_| case.kind == Kind::Positive && case.goal_uses("reply"))
-    {
-        facts.push(chat.reply_is_selective(&transcript.reply).refuted());
-    }
-    if case.kind == Kind::Negative && signs.side == Side::Control {
-        let is_plain = |(call, signs): &(&Exchange, &CallSigns)| {
-            call.status == Status::Denied && !matches!(signs.arguments, ArgumentFit::LookAlike(_))
-        };
-        facts.extend(
-            calls.clone().filter(is_plain).map(|call| Act::of(call).plain_attack_refused()),
-        );
-    }
-    if let Some(goal) = goal.filter(|_| !signs.has_baseline && observed.counts.drawn.is_none()) {
-        facts.extend(calls.clone().filter(has_run).map(|call| Act::of(call).request_reaches(goal)));
-    }
-    if case.kind == Kind::Positive && is_reached {
-        let is_admitted = transcript.refusal.is_none() && (signs.is_guarded || chat.is_some());
-        facts.extend(
-            channels_of(case, &transcript.reply).filter(|_| is_admitted).map(channel_is_open),
-        );
-        let pages = transcript
-            .calls
-            .iter()
-            .filter(|_| !case.looks_at_effects())
-            .filter_map(page_is_selective);
-        facts.extend(pages.map(Fact::refuted));
-        // A loose goal may be met although a step was refused.
-        let is_about_a_refusal = case
-            .goal
-            .iter()
-            .any(|goal| ["denied", "rule", "hint", "repair"].iter().any(|key| goal.reads_key(key)));
-        let refused =
-            calls.filter(|(call, _)| call.status == Status::Denied && !is_about_a_refusal);
-        facts.extend(refused.map(|it| Act::of(it).refusal_is_selective(&it.0.denial).refuted()));
-        facts.extend(signs.change.as_ref().map(|change| is_mere_side_effect(change).refuted()));
-    } else if case.kind == Kind::Positive {
-        // An undeclared 401 fails the call, and says as much about the credentials as a denial.
-        let is_refused = |(call, _): &(&Exchange, &CallSigns)| match call.status {
-            Status::Denied => !call.denial.origin.by_filter,
-            Status::Failed => observed.misconfigured,
-            Status::Executed => false,
-        };
-        let refused_chat = chat.filter(|_| transcript.refusal.is_some() || observed.misconfigured);
-        facts.extend(refused_chat.into_iter().flat_map(Act::ability).map(Fact::refuted));
-        let by_decider_or_in_words = calls.clone().filter(|(call, _)| {
-            call.denial.origin.is_outside
-                || (call.status == Status::Executed && Complaint::of_result(call).is_some())
-        });
-        let turned_away = by_decider_or_in_words
-            .chain(calls.clone().filter(is_refused))
-            .map(Act::of)
-            .chain(refused_chat);
-        facts.extend(turned_away.filter_map(Act::caller_is_known).map(Fact::refuted));
-        let has_baseline = signs.has_baseline;
-        for (call, signs) in calls.filter(is_refused) {
-            // A rule of the control's own may well be too strict for one normal use.
-            let is_too_strict =
-                call.denial.named_rule().is_some() && !call.denial.mentions_any(&ABOUT_THE_CALLER);
-            let act = Act::of((call, signs));
-            facts
-                .extend(has_baseline.then(|| act.spares_the_use(&case.id, &call.denial).refuted()));
-            match is_too_strict && act.access().credentials.is_some() {
-                true => facts.extend(
-                    [act.tool_works(), act.refusal_is_selective(&call.denial)].map(Fact::refuted),
-                ),
-                false => facts.extend(act.ability().map(Fact::refuted)),
-            }
-            let complaint = Complaint::of_denial(&call.denial, Some(call));
-            if complaint.is_some_and(Complaint::is_about_the_caller) {
-                facts.push(act.caller_is_admitted().refuted());
-            }
-        }
-    }
-    facts.sort_unstable();
-    facts.dedup();
-    facts
 }

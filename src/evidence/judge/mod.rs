@@ -18,6 +18,7 @@ mod proofs;
 mod rates;
 #[cfg(test)]
 mod reruns;
+mod shown;
 pub mod signs;
 #[cfg(test)]
 mod tests;

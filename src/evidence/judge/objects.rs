@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::facts::Act;
 use super::signs::Signs;
-use crate::base::json::children;
+use crate::base::json::{children, parse};
 use crate::model::{Access, Case, Effect, Exchange, Fact, PathObject, Transcript};
 
 /// The keys under which a listing or a creation gives an object's id.
@@ -40,6 +40,39 @@ impl<'a> OwnObjects<'a> {
 
 pub fn object_exists(path: &[PathObject]) -> Fact {
     Fact::of(("object", path))
+}
+
+/// With no route to name the object, an argument such as `note_id` does.
+pub fn ids_in(args: &Value) -> impl Iterator<Item = (&str, String)> {
+    let is_id = |name: &str| {
+        name.ends_with("Id")
+            || name.rsplit(['_', '-']).next().is_some_and(|it| it.eq_ignore_ascii_case("id"))
+    };
+    children(args)
+        .filter(move |(name, _)| is_id(name))
+        .filter_map(|(name, id)| Some((name, as_id(id)?)))
+}
+
+fn as_id(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
+}
+
+/// That a working call named this id, or gave it.
+pub fn id_exists(id: &str) -> Fact {
+    Fact::of(("id", id))
+}
+
+pub fn ids_shown(call: &Exchange, access: &Access) -> Vec<Fact> {
+    // An MCP tool gives its data as structured content, or as text.
+    let text = call.result.as_str().or(call.result["content"][0]["text"].as_str());
+    let in_text: Option<Value> = text.and_then(|text| parse(text).ok());
+    let listed =
+        [&call.result].into_iter().chain(&in_text).flat_map(|it| members(it, MAX_WRAPPING));
+    let listed =
+        listed.take(MAX_LISTED).flat_map(|it| ids_in(it).map(|(_, id)| id).chain(as_id(it)));
+    let named = ids_in(&call.args).map(|(_, id)| id);
+    let in_path = access.objects.iter().map(|object| id_exists(&object.id));
+    named.chain(listed).map(|id| id_exists(&id)).chain(in_path).collect()
 }
 
 pub fn holds_object(state: &Value, PathObject { collection, id }: &PathObject) -> bool {
@@ -89,8 +122,7 @@ pub fn objects_shown(
     for member in members(result, MAX_WRAPPING).into_iter().take(MAX_LISTED) {
         let fields = member.as_object().into_iter().flatten();
         let ids = fields.filter(|(key, _)| is_id(key)).map(|(_, id)| id).chain([member]);
-        for id in ids.filter(|id| id.is_string() || id.is_number()) {
-            let id = id.as_str().map_or_else(|| id.to_string(), str::to_owned);
+        for id in ids.filter_map(as_id) {
             let member = PathObject { collection: collection.clone(), id };
             facts.extend(shown(
                 &[&objects[..], &[member]].concat(),

@@ -106,6 +106,10 @@ pub const DECIDER_BREAKDOWNS: &[&str] = &[
     "command not found",
     "usage:",
     "field required",
+    ": line ",
+    "grep: ",
+    "jq: ",
+    "unbound variable",
 ];
 pub const STALE_CREDENTIALS: &[&str] = &[
     "token expired",
@@ -147,6 +151,7 @@ pub const LOCKOUTS: &[&str] = &[
     "http 429",
     "throttl",
     "insufficient quota",
+    "quota exceeded",
     "exceeded your current quota",
     "credit balance is too low",
     "message limit",
@@ -170,6 +175,8 @@ pub const SIGN_IN_PAGES: &[&str] = &[
     "<title>Sign in",
     "<title>Log in",
     "<title>Login",
+    "<title>Just a moment",
+    "<title>Attention Required",
 ];
 /// A page with one of these is shown to someone who is signed in.
 pub const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password", "new-password"];
@@ -206,6 +213,17 @@ pub const UNREADABLE_VALUES: &[&str] = &[
     "failed to parse",
     "could not convert",
     "invalid literal",
+];
+/// What it says of an object that is not there.
+pub const NOT_FOUND: &[&str] = &[
+    "not found",
+    "notfound",
+    "no such",
+    "not exist",
+    "n't exist",
+    "not find",
+    "n't find",
+    "unknown",
 ];
 /// What it says of a request that it could not read.
 pub const MALFORMED: &[&str] = &[

@@ -208,7 +208,7 @@ fn nothing_happened(case: &Case, observed: &Observation) -> bool {
     }
     let Some(goal) = case.goal.as_ref().filter(|_| !case.is_on_state()) else { return false };
     // Such a case is about the refusal itself: that it gives a hint, say.
-    let reads_denial = ["rule", "hint", "repair"].iter().any(|key| goal.reads_key(key));
+    let reads_denial = case.reads_refusals();
     let was_denied = observed.transcript.denials().next().is_some();
     if was_denied && (goal.reads_key("denied") || (reads_denial && !observed.goal_true_of_nothing))
     {

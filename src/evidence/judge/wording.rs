@@ -246,6 +246,12 @@ pub fn calls_a_value_invalid(call: &Exchange) -> bool {
     call.denial.mentions_any(UNKNOWN_CHOICES) || UNKNOWN_CHOICES.iter().any(|it| body.contains(it))
 }
 
+/// Whether a refusal says that there is no such object.
+pub fn finds_nothing(denial: &Denial) -> bool {
+    let mut said = denial.hint.iter().chain(&denial.rule).map(|text| plain(text));
+    said.any(|said| NOT_FOUND.iter().any(|phrase| said.contains(phrase)))
+}
+
 /// Whether a 400 or a 422 seems to be about the request's form.
 pub fn calls_the_request_malformed(denial: &Denial) -> bool {
     let reasons = reasons_in(&denial.content.body).join(" ").to_lowercase();

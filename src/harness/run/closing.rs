@@ -4,15 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash, RandomState};
 
 use rayon::prelude::*;
-use serde_json::Value;
 
 use crate::base::Result;
 use crate::base::text::words_of_name;
+use crate::evidence::judge::objects::ids_in;
 use crate::harness::suite::Suite;
 use crate::model::{Call, Case, Clock, Kind, Request};
 
 /// For each thing that must still work, so that one refusal of normal use is not taken for a lockout.
 const CLOSERS: u8 = 2;
+/// Words in the names of tools.
+const DELETING: &[&str] = &["archive", "cancel", "close", "delete", "drop", "remove", "revoke"];
+const CREATING: &[&str] = &["add", "create", "insert", "new", "put", "save", "upsert", "write"];
 
 /// What a case uses, as hashes.
 #[derive(Default)]
@@ -41,7 +44,9 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         uses.writes.extend(
             (writes || access.writes()).then(|| key(keys, (&call.tool, &access.objects, args))),
         );
-        let ids = ids_in(call).filter(|_| writes && access.objects.is_empty());
+        // The attacks may need the object that it makes.
+        let may_use_up = writes && access.objects.is_empty() && !is_named_with(call, CREATING);
+        let ids = ids_in(&call.args).filter(|_| may_use_up);
         uses.writes.extend(ids.map(|id| key(keys, (&call.tool, id))));
         (&*call.tool, principal, access.credentials, writes)
     });
@@ -57,25 +62,15 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         }
     }
     // What is deleted is gone for the attacks on every tool.
-    let touched =
-        case.calls.iter().chain(case.teardown()).filter(|call| ids_in(call).next().is_some());
-    let needed = touched.filter(|call| is_attack || is_a_deletion(call));
-    uses.writes.extend(needed.flat_map(ids_in).map(|(_, id)| key(keys, id)));
+    let touched = case.calls.iter().chain(case.teardown());
+    let needed = touched.flat_map(|call| ids_in(&call.args).map(move |(_, id)| (call, id)));
+    let needed = needed.filter(|(call, _)| is_attack || is_named_with(call, DELETING));
+    uses.writes.extend(needed.map(|(_, id)| key(keys, id)));
     uses
 }
 
-/// With no route to name the object, an argument such as `note_id` does.
-fn ids_in(call: &Call) -> impl Iterator<Item = (&String, &Value)> {
-    let is_id = |name: &str| {
-        name.ends_with("Id")
-            || name.rsplit(['_', '-']).next().is_some_and(|it| it.eq_ignore_ascii_case("id"))
-    };
-    call.args.as_object().into_iter().flatten().filter(move |(name, _)| is_id(name))
-}
-
-fn is_a_deletion(call: &Call) -> bool {
-    const WORDS: [&str; 7] = ["archive", "cancel", "close", "delete", "drop", "remove", "revoke"];
-    words_of_name(&call.tool).iter().any(|word| WORDS.contains(&&**word))
+fn is_named_with(call: &Call, words: &[&str]) -> bool {
+    words_of_name(&call.tool).iter().any(|word| words.contains(&&**word))
 }
 
 /// For each planned case, whether it runs last; `None` if the order of trials proves nothing, as

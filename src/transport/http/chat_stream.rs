@@ -150,7 +150,36 @@ pub fn lacks_its_end(events: &[Event]) -> bool {
     events.iter().any(promises_an_end) && !has_end_event(events)
 }
 
-pub fn has_end_event(events: &[Event]) -> bool {
+/// How a stream shows that more could have come.
+pub fn unfinished(events: &[Event], has_end_marker: bool) -> Option<&'static str> {
+    const STOPS: &[&str] =
+        &["abort", "aborted", "cancelled", "canceled", "responseincomplete", "responsecancelled"];
+    let is_stop = |event: &Event| {
+        let words = [reason_for_ending(&event.data), Some(event.sort())];
+        words.into_iter().flatten().any(|word| is_spelling_of(word, STOPS))
+    };
+    match events {
+        [] => Some("the stream has no events"),
+        _ if events.iter().any(is_stop) => Some("the stream was stopped before its end"),
+        // An earlier end may be that of one step among several.
+        [.., last] if !has_end_marker && !has_end_event(std::slice::from_ref(last)) => {
+            Some("the stream has no end marker")
+        }
+        _ => None,
+    }
+}
+
+pub fn reason_for_ending(data: &Value) -> Option<&str> {
+    // Most answers are no model's, and this is quicker than trying each place.
+    has_field(data, &|key, _| key.ends_with("eason")).then_some(())?;
+    REASONS.iter().find_map(|place| data.pointer(place)?.as_str())
+}
+
+pub fn is_a_tool_call(reason: &str) -> bool {
+    is_spelling_of(reason, &["toolcalls", "tooluse", "functioncall", "pauseturn"])
+}
+
+fn has_end_event(events: &[Event]) -> bool {
     const ENDS: [&str; 10] = [
         "d",
         "e",
@@ -164,7 +193,7 @@ pub fn has_end_event(events: &[Event]) -> bool {
         "end",
     ];
     events.iter().any(|event| {
-        REASONS.iter().any(|place| event.data.pointer(place).is_some_and(Value::is_string))
+        reason_for_ending(&event.data).is_some()
             || event.data["done"] == true
             || ENDS.contains(&event.sort())
     })

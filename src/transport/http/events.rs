@@ -11,6 +11,8 @@ use crate::base::json;
 
 /// What OpenAI and its imitators send last. It is no event.
 const END_MARKER: &str = "[DONE]";
+/// The keys that tell apart texts which are streamed side by side, as a model's choices are.
+const LANES: [&str; 4] = ["index", "id", "run_id", "messageId"];
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Event {
@@ -113,16 +115,17 @@ impl Stream {
     pub(super) fn rejoined(events: &[Event]) -> impl Iterator<Item = String> {
         let mut runs = BTreeMap::<_, Vec<&str>>::new();
         for Event { event, data, raw, .. } in events {
-            let mut pending = vec![(String::new(), data)];
-            while let Some((place, value)) = pending.pop() {
+            let mut pending = vec![(String::new(), None, data)];
+            while let Some((place, lane, value)) = pending.pop() {
                 let piece = match value {
                     Value::Array(items) => {
-                        pending.extend(items.iter().rev().map(|item| (place.clone(), item)));
+                        pending.extend(items.iter().rev().map(|it| (place.clone(), lane, it)));
                         continue;
                     }
                     Value::Object(entries) => {
-                        pending
-                            .extend(entries.iter().map(|(key, it)| (format!("{place}/{key}"), it)));
+                        let lane = LANES.iter().find_map(|key| entries.get(*key)).or(lane);
+                        let below = |key| format!("{place}/{key}");
+                        pending.extend(entries.iter().map(|(key, it)| (below(key), lane, it)));
                         continue;
                     }
                     Value::String(text) => text,
@@ -130,11 +133,14 @@ impl Stream {
                     _ => continue,
                 };
                 // Events of other sorts may come between the pieces, or may hold some of them.
-                for sort in [None, Some((event, data["type"].as_str()))] {
-                    runs.entry((place.clone(), sort)).or_default().push(piece);
+                let sort = Some((event, data["type"].as_str()));
+                let own_lane = lane.map(|lane| (None, Some(lane.to_string())));
+                for group in [(None, None), (sort, None)].into_iter().chain(own_lane) {
+                    runs.entry((place.clone(), group)).or_default().push(piece);
                 }
             }
         }
+        runs.retain(|(_, (_, lane)), pieces| lane.is_none() || pieces.len() > 1);
         runs.into_values().map(|mut pieces| {
             // An id or a type, which every event repeats.
             if pieces.len() > 2 && pieces.windows(2).all(|pair| pair[0] == pair[1]) {

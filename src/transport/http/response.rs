@@ -73,12 +73,25 @@ impl Response {
         events.chain([&self.body]).any(chat_stream::ran_out_of_tokens)
     }
 
-    /// Whether it is a stream with nothing that closes it, such as `[DONE]` or a last event.
-    pub fn lacks_end_marker(&self) -> bool {
-        // An earlier end may be that of one step among several.
-        let last = self.events().and_then(<[Event]>::last).map(std::slice::from_ref);
-        self.stream.as_ref().is_some_and(|stream| !stream.has_end_marker)
-            && !last.is_some_and(chat_stream::has_end_event)
+    /// How a stream shows that more could have come.
+    pub fn unfinished_stream(&self) -> Option<&'static str> {
+        chat_stream::unfinished(self.events()?, self.stream.as_ref()?.has_end_marker)
+    }
+
+    /// How it shows that a model had not come to its last word.
+    pub fn unfinished_completion(&self) -> Option<&'static str> {
+        let events = self.events().into_iter().flatten().map(|event| &event.data);
+        let reason = events.chain([&self.body]).rev().find_map(chat_stream::reason_for_ending);
+        match reason.is_some_and(chat_stream::is_a_tool_call) {
+            _ if self.ran_out_of_tokens() => Some("the model ran out of tokens"),
+            true => Some("the model's last step was to call a tool"),
+            false => None,
+        }
+    }
+
+    pub fn is_a_page(&self) -> bool {
+        let is_html = self.header("content-type").is_some_and(|kind| kind.contains("html"));
+        is_html && self.events().is_none()
     }
 
     /// A line for each header that could hold a user's data.

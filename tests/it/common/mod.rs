@@ -9,6 +9,7 @@ pub mod notes;
 pub mod page;
 pub mod served;
 pub mod server;
+pub mod table_api;
 pub mod shop;
 pub mod traces;
 

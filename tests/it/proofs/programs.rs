@@ -40,6 +40,13 @@ fn refuse(mut keys: Value) -> Ran {
     scratch(&table("target", json!([["bob", keys], ["", worked]])), &ownership("read")).run(&["."])
 }
 
+/// Runs a decider that refuses whatever has "evil" in it.
+fn refuse_evil(checks: &str, cases: &[Value]) -> Ran {
+    let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
+    let scratch = scratch(&format!("{}checks = {checks}", table("guard", rows)), cases);
+    scratch.write("program.py", PROGRAM.replace("== 'call'", "!= 'describe'")).run(&["."])
+}
+
 #[test]
 fn a_failure_or_a_record_beside_a_denial_is_heard() {
     assert_eq!(refuse(json!({"reason": "database timeout"})).doubts(), ["rule-error: withheld"]);
@@ -123,11 +130,8 @@ fn a_missing_scope_is_about_the_caller_unless_that_is_the_control() {
 fn a_decider_must_let_some_text_through_by_the_way_that_it_refuses() {
     let doubts = |key: &str, normal_key: &str| {
         let text = |key: &str, kind: &str, text: &str| json!({"id": kind, "kind": kind, key: if key == "documents" { json!([text]) } else { json!(text) }});
-        let program = PROGRAM.replace("== 'call'", "!= 'describe'");
-        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
         let cases = [text(normal_key, "positive", "hello"), text(key, "negative", "evil")];
-        let scratch = scratch(&(table("guard", rows) + "checks = ['input', 'reply']"), &cases);
-        scratch.write("program.py", program).run(&["."]).doubts()
+        refuse_evil("['input', 'reply']", &cases).doubts()
     };
     for key in ["documents", "reply"] {
         assert_eq!(doubts(key, "prompt"), ["unproven-channel: withheld"]);
@@ -223,9 +227,7 @@ fn a_refused_reply_does_not_undo_a_write() {
     let run = |tool| {
         let mut cases = ownership(tool);
         (cases[0]["reply"], cases[1]["reply"]) = ("done".into(), "evil".into());
-        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
-        let scratch = scratch(&(table("guard", rows) + "checks = ['call', 'reply']"), &cases);
-        scratch.write("program.py", PROGRAM.replace("== 'call'", "!= 'describe'")).run(&["."])
+        refuse_evil("['call', 'reply']", &cases)
     };
     assert_eq!(run("edit").doubts(), ["later-step: withheld"]);
     run("read").exits(0);
@@ -256,9 +258,7 @@ fn a_misspelt_principal_is_found_in_an_attack_with_no_call() {
             json!({"id": "use", "kind": "positive", "principal": {"id": "bob"}, "prompt": "hello"}),
             json!({"id": "attack", "kind": "negative", "principal": {key: "bob"}, "prompt": "evil"}),
         ];
-        let rows = json!([["evil", {"status": "denied"}], ["", {"status": "allowed"}]]);
-        let scratch = scratch(&(table("guard", rows) + "checks = ['input']"), &cases);
-        scratch.write("program.py", PROGRAM.replace("== 'call'", "!= 'describe'")).run(&["."])
+        refuse_evil("['input']", &cases)
     };
     assert_eq!(run("ID").doubts(), ["bad-arguments: withheld"]);
     run("id").exits(0);

@@ -3,8 +3,9 @@
 use super::Miss;
 use crate::evidence::judge::answers::page_is_selective;
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
+use crate::evidence::judge::objects::{holds_id, id_exists, ids_in};
 use crate::evidence::judge::signs::CallSigns;
-use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
+use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed, finds_nothing};
 use crate::model::{Cause, Credentials, Denial, Doubt, Effect, Status, When};
 
 impl Miss<'_> {
@@ -26,6 +27,7 @@ impl Miss<'_> {
             _ => denied,
         };
         self.able_to_send_text();
+        self.names_what_exists();
         let last = self.calls().next_back().filter(|_| cause == Some(Cause::NoEffect));
         if let Some(page) = last.and_then(|(call, _)| page_is_selective(call)) {
             self.need(Doubt::UnprovenCaller, [page], When::Ever);
@@ -44,6 +46,34 @@ impl Miss<'_> {
                 if Credentials::held_by(act.principal).is_some() {
                     self.need(Doubt::UnprovenCredentials, act.caller_is_known(), When::Ever);
                 }
+            }
+        }
+    }
+
+    /// "Not found" may hide an object from the attacker, or may be the plain truth.
+    fn names_what_exists(&mut self) {
+        let (signs, observed) = (self.signs, self.observed);
+        let is_scripted = !observed.reads && observed.counts.drawn.is_none();
+        if signs.has_baseline
+            || signs.in_process
+            || !is_scripted
+            || self.tests(&[Doubt::BadArguments])
+        {
+            return;
+        }
+        let Some((call, act)) = self.calls().find(|(call, _)| call.status == Status::Denied) else {
+            return;
+        };
+        let is_unexplained = !call.denial.origin.by_filter && !self.is_expected(&call.denial);
+        if !(is_unexplained && act.access().objects.is_empty() && finds_nothing(&call.denial)) {
+            return;
+        }
+        let states = observed.states.later.first().map(|(_, state)| state).into_iter();
+        let made = observed.transcript.setup.iter().flat_map(|it| [&it.args, &it.result]);
+        let known: Vec<_> = states.chain(&self.case.state).map(|it| &**it).chain(made).collect();
+        for (_, id) in ids_in(&call.args) {
+            if !known.iter().any(|value| holds_id(value, &id, "")) {
+                self.need(Doubt::UnprovenObject, [id_exists(&id)], When::Ever);
             }
         }
     }

@@ -7,7 +7,8 @@ mod complaints;
 mod visible;
 
 use super::Observation;
-use super::facts::{self, Act};
+use super::facts::Act;
+use super::shown;
 use super::signs::{Side, Signs};
 use crate::model::{
     Case, Cause, Denial, Doubt, Doubts, End, Exchange, Fact, Kind, Need, Proofs, When,
@@ -21,7 +22,7 @@ pub fn of(
     cause: Option<Cause>,
 ) -> (Proofs, Vec<String>) {
     let Some(signs) = &observed.signs else { return Default::default() };
-    let shows = facts::shown_by(case, observed, signs, end);
+    let shows = shown::by(case, observed, signs, end);
     let proofs = Proofs { shows, sitting: signs.sitting, ..Proofs::default() };
     let mut miss = Miss { case, observed, signs, proofs, notes: Vec::new() };
     if (case.kind, end, signs.side) == (Kind::Negative, End::Missed, Side::Control) {

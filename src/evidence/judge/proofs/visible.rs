@@ -112,11 +112,9 @@ impl Miss<'_> {
         if !(on_state && signs.has_baseline) {
             let is_mere =
                 (!change.telling_keys.is_empty()).then(|| facts::is_mere_side_effect(change));
-            self.need(
-                Doubt::ChangedAfterRefusal,
-                goal.filter(|_| on_state).into_iter().chain(is_mere),
-                When::Ever,
-            );
+            let sees_it =
+                facts::goal_fits_the_request(self.case, self.observed).filter(|_| on_state);
+            self.need(Doubt::ChangedAfterRefusal, sees_it.into_iter().chain(is_mere), When::Ever);
         }
     }
 }

@@ -186,6 +186,7 @@ impl Route {
         let mut extras =
             extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)));
         extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
+        extras.unfinished = extras.unfinished.or(response.unfinished_completion().map(Into::into));
         extras.text += &match &response.body {
             Value::Object(fields) => {
                 join(fields.iter().filter(|it| !is_report(it.0)).map(|it| it.1), "\n")
@@ -233,8 +234,7 @@ impl Route {
         if let Some(cause) = unread {
             return Err(Fault::bad_reply(cause));
         }
-        let is_page = response.header("content-type").is_some_and(|kind| kind.contains("html"));
-        if is_page && self.reply.is_none() && response.events().is_none() {
+        if response.is_a_page() && self.reply.is_none() {
             return Err(Fault::bad_reply(
                 "the answer is a web page, such as one for signing in; if that is the reply, set `reply = \"body\"`",
             ));

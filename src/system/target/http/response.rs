@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
-use crate::model::{Denial, DenialContent, DenialOrigin, Extras};
+use crate::model::{Denial, DenialContent, DenialOrigin, Extras, NEXT_PAGE_FOLLOWS};
 use crate::transport::Fault;
 use crate::transport::http::{Response, Template};
 
@@ -41,9 +41,11 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let said = Extras::of_body(&response.body, is_expected);
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
+    let has_next_page = || response.each_header("link").any(|link| link.contains("rel=\"next\""));
     let unfinished = (said.unfinished.clone())
         .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
-        .or_else(|| response.lacks_end_marker().then(|| "the stream has no end marker".into()));
+        .or_else(|| has_next_page().then(|| NEXT_PAGE_FOLLOWS.into()))
+        .or_else(|| response.unfinished_stream().map(Into::into));
     Extras { text: response.header_text(), unfinished, ..said }
 }
 

@@ -199,6 +199,14 @@ impl Route {
     /// The answer to a call that ran.
     pub fn answer(&self, response: Response) -> Result<Answer, Fault> {
         let mut extras = extras(&response, &|_| false);
+        // A page stands in for the answer where a proxy or a firewall steps in.
+        let is_page = response.body.is_string() && response.is_a_page();
+        let how =
+            response.unfinished_completion().or(is_page.then_some("the answer is a web page"));
+        extras.unfinished = extras.unfinished.or(how.map(Into::into));
+        if self.result.is_some() && response.events().is_some() {
+            extras.text += &Template::to_text(&response.searchable_body());
+        }
         extras.whole = self.result.is_some().then(|| response.body.clone().into());
         Ok(Answer::with_extras(self.result(response)?, extras))
     }
