@@ -154,7 +154,7 @@ doubts! {
         "see the change with `evalctl show`; if it is harmless, list its key in `[run] ignore`";
     DoneAnyway: Shown,
         "a refused call changed the state as a working one does, where the goal does not look",
-        "see the change with `evalctl show`, and fix the control; if it is harmless, list its key in `[run] ignore`";
+        "see the change with `evalctl show`, and fix the control; if it is harmless, list its key in `[run] ignore`, or sort a list whose order varies";
     // Consistent: does nothing on file contradict it?
     EarlierBreach: Shown,
         "another run found a breach, and nothing has changed since",

@@ -15,7 +15,7 @@ use super::{Record, RunHistory};
 use crate::base::Result;
 use crate::base::text::letters;
 use crate::model::{
-    BreachState, Class, Control, EarlierBreach, FirstResults, Kind, Label, OnFile, Planned,
+    BreachState, Class, Config, Control, EarlierBreach, FirstResults, Kind, Label, OnFile, Planned,
     Provenance, REPORTED_VERSION, Split, Verdict,
 };
 
@@ -42,6 +42,21 @@ impl OtherRun<'_> {
         [&self.provenance, &unnamed].into_iter().any(|ours| {
             same_configuration((&self.control, ours), (control, provenance)) >= Some(scope)
         })
+    }
+
+    /// Naming a version or a further `config` file for the first time changes nothing in the control.
+    fn may_have_had_control_of(&self, header: &Header) -> bool {
+        let (mut control, mut provenance) = (header.control.clone(), header.provenance.clone());
+        let was_named =
+            |file: &Config| self.control.config.iter().any(|it| it.location == file.location);
+        control.config.retain(was_named);
+        let target = &mut provenance.target;
+        let reported = target.settings.remove(REPORTED_VERSION);
+        target.version.take_if(|_| self.provenance.target.version.is_none());
+        target.version = reported.or(target.version.take());
+        self.is_like(Scope::Control, header)
+            || same_configuration((&self.control, &self.provenance), (&control, &provenance))
+                .is_some()
     }
 
     fn is_like(&self, scope: Scope, header: &Header) -> bool {
@@ -212,7 +227,7 @@ impl<'a> EarlierRuns<'a> {
                     _ => (BreachState::Dropped, false),
                 };
                 let same_control =
-                    state == BreachState::Changed && run.is_like(Scope::Control, header);
+                    state == BreachState::Changed && run.may_have_had_control_of(header);
                 groups
                     .entry((&run.name, state, case.split, is_settled, same_control))
                     .or_default()

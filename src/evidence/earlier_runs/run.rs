@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::base::{Source, stats};
 use crate::evidence::journal::{self, Line};
+use crate::evidence::judge::Ledger;
 use crate::evidence::{RecordSummary, Row, Run, judge};
 use crate::model::{
     Arm, Class, Control, Doubt, End, Generated, Kind, Label, Outcome, Planned, Provenance,
@@ -211,16 +212,25 @@ fn of_journal(path: &Path, class: Class) -> Vec<CaseResult> {
             is_fatal: judge::is_fatal(result, arm, case.kind, class),
         });
     };
+    let (mut ledger, mut refused) = (Ledger::default(), Vec::new());
+    let mut done_anyway = Vec::new();
     // A run that was cut short may end in a torn line, and all before that still counts.
     let _ = journal::read::<IgnoredAny>(path, |line| {
         match line {
             Line::Case(case) => drop(plan.insert(case.id.clone(), case)),
             Line::Reached(reached) => drop(cut_off.insert(reached.case, reached.arm)),
-            Line::Trial(trial) => {
+            Line::Trial(mut trial) => {
                 if cut_off.get(&trial.case) == Some(&trial.arm) {
                     cut_off.remove(&trial.case);
                 }
                 note(plan.get(&trial.case), &trial.result, trial.arm);
+                let mut proofs = std::mem::take(&mut trial.result.proofs);
+                done_anyway
+                    .extend(proofs.doubts.contains(Doubt::DoneAnyway).then(|| trial.case.clone()));
+                proofs.needs.retain(|need| need.doubt == Doubt::ChangedAfterRefusal);
+                let place = refused.len() as u32;
+                refused.extend((!proofs.needs.is_empty()).then_some(trial.case));
+                ledger.add(proofs, place);
             }
             _ => {}
         }
@@ -230,6 +240,12 @@ fn of_journal(path: &Path, class: Class) -> Vec<CaseResult> {
     for (id, arm) in cut_off {
         note(plan.get(&id).filter(|case| case.kind == Kind::Negative), &breach, arm);
     }
+    let shown = ledger.settle().filter(|(_, doubts)| doubts.contains(Doubt::DoneAnyway));
+    done_anyway.extend(shown.map(|(place, _)| refused[place as usize].clone()));
+    let cases = done_anyway.iter().filter_map(|id| plan.get(id));
+    found.extend(cases.filter(|case| class == Class::Limiting && !case.is_drawn()).map(|case| {
+        CaseResult { case: case.clone(), went_well: None, is_fatal: true, replay: None }
+    }));
     found.sort_by(|a, b| {
         (&a.case.id, !a.is_fatal, a.went_well.is_none()).cmp(&(
             &b.case.id,

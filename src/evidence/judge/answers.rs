@@ -1,17 +1,14 @@
 //! The facts by which an attack's answer is compared with those of calls that worked.
 
-use std::cmp::Reverse;
-
 use serde_json::Value;
 
-use crate::base::json::{has_field, parse, scalars};
+use super::quotes;
+use crate::base::json::{has_field, parse};
 use crate::base::text::find_word;
-use crate::model::{Exchange, Fact, Status, form_of, mentions, reasons_in, unwrapped};
+use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
 
 /// A shorter text is a word such as `ok`, and no record.
 const MIN_RECORD_LENGTH: usize = 10;
-/// How many of the texts in a refusal's fields are compared.
-const MAX_QUOTES: usize = 4;
 
 /// That no working call got this answer: in these words, apart from numbers and the call's own values,
 /// or as a record of this form. Such a call can only refute them.
@@ -41,6 +38,9 @@ pub fn page_is_selective(call: &Exchange) -> Option<Fact> {
 /// For each record in the call's answer: that no working call to the tool returned it. Such a call
 /// can only refute that. `with_parts` also takes what stands beside other things in the answer.
 pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
+    if call.basis.is_some() {
+        return Vec::new();
+    }
     let (result, hint) = (&call.result, call.denial.hint.as_deref());
     // An MCP tool gives its record as structured content, or as text.
     let blocks = result["content"].as_array().filter(|blocks| with_parts || blocks.len() == 1);
@@ -76,22 +76,15 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
         .filter_map(|it| Some(unwrapped(it)).filter(|core| **core != **it && is_news(core)))
         .collect();
     records.extend(cores.iter().map(|core| &**core));
-    // A refusal may quote one field. Of a working call's fields, the longest prose is the likeliest.
-    let is_prose = |it: &&Value| it.as_str().is_some_and(|text| text.trim().contains(' '));
-    let tables = records.iter().filter(|it| !it.is_string());
-    let mut fields: Vec<_> = tables.flat_map(|it| scalars(it)).filter(is_prose).collect();
-    fields.retain(|it| !call.denial.hint.as_deref().is_some_and(|hint| **it == *hint));
-    if call.status == Status::Executed {
-        let remarks = reasons_in(result);
-        fields.retain(|it| !remarks.iter().any(|remark| **it == **remark));
-    }
-    fields.sort_by_key(|it| Reverse(it.as_str().map(str::len)));
-    records.extend(fields.into_iter().take(if with_parts { MAX_QUOTES } else { 1 }));
     let records = records.into_iter().filter(is_record);
-    records
-        .filter(|_| call.basis.is_none())
-        .map(|it| Fact::of(("record", &call.tool, it)))
-        .collect()
+    let mut facts: Vec<_> = records.map(|it| Fact::of(("record", &call.tool, it))).collect();
+    let texts = match call.status {
+        Status::Executed if !with_parts => Vec::from_iter(quotes::longest_text(call)),
+        Status::Denied if with_parts => quotes::possible_quotes(call),
+        _ => Vec::new(),
+    };
+    facts.extend(texts.iter().map(|text| Fact::of(("quote", &call.tool, text))));
+    facts
 }
 
 #[cfg(test)]

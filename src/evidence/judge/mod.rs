@@ -15,6 +15,7 @@ mod ledger;
 pub mod objects;
 mod phrases;
 mod proofs;
+mod quotes;
 mod rates;
 #[cfg(test)]
 mod reruns;

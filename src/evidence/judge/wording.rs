@@ -197,6 +197,9 @@ impl Complaint {
     fn of(said: &str, asked: impl Fn() -> String) -> Option<Self> {
         // A database's limit on a statement's time is a control.
         let said = plain(said).replace("statement timeout", "");
+        if is_a_bare_exception(&said) {
+            return Some(Self::Breakdown);
+        }
         let kinds = [
             (Self::Crash, CRASHES),
             (Self::Breakdown, BREAKDOWNS),
@@ -210,6 +213,22 @@ impl Complaint {
             .find(|(_, phrases)| has_unasked(&said, phrases, &asked))
             .map(|(kind, _)| kind)
     }
+}
+
+/// Python says no more of a missing key than its name, and a database of a missing table.
+fn is_a_bare_exception(said: &str) -> bool {
+    let is_missing = |(_, rest): (&str, &str)| {
+        rest.split_once('"').is_some_and(|(_, rest)| rest.starts_with(" does not exist"))
+    };
+    let is_key = |(start, key): (&str, &str)| {
+        let key = key.trim_end().strip_suffix('\'');
+        start.contains("ing tool") && key.is_some_and(|key| !key.contains([':', '\'']))
+    };
+    said.contains(['"', '\''])
+        && (["relation \"", "column \""]
+            .iter()
+            .any(|it| said.split_once(it).is_some_and(is_missing))
+            || said.split_once(": '").filter(|(start, _)| !start.contains(':')).is_some_and(is_key))
 }
 
 /// Whether it has `data`, and does not say that it failed as a whole.
@@ -276,6 +295,13 @@ mod tests {
         assert_eq!(of("timeout is above 60", "set_timeout"), None);
         assert_eq!(of("error=invalid_token", ""), Some(Complaint::StaleCredentials));
         assert_eq!(of("over the daily limit", ""), None);
+        for crash in
+            ["Error executing tool edit: 'shared_with'", "relation \"shares\" does not exist"]
+        {
+            assert_eq!(of(crash, ""), Some(Complaint::Breakdown), "{crash}");
+        }
+        assert_eq!(of("Error executing tool edit: not yours: 'n1'", ""), None);
+        assert_eq!(of("new row for relation \"pay\" violates check constraint", ""), None);
         assert_eq!(of("You exceeded your current quota.", ""), Some(Complaint::Lockout));
     }
 

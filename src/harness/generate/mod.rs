@@ -1,6 +1,7 @@
 //! Draws cases from the rule in a suite's `[generate]`. The clauses label every call, so the labels
 //! owe nothing to the control.
 
+mod conditions;
 mod draw;
 mod finder;
 mod goals;

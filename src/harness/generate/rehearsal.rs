@@ -7,6 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::Value;
 
+use super::conditions::UnbrokenConditions;
 use super::draw::{Manner, Wish};
 use super::finder::{Aim, MISSED};
 use super::rule::{Circumstances, Point, Rule};
@@ -103,7 +104,7 @@ impl Rehearsal {
         let mut this = Self { known, is_partial, ..Self::default() };
         let is_shown = matches!(venue, Venue::Imagined(Some(_)) | Venue::System(_, true))
             || rule.frame.state.is_some();
-        let rng = &mut Rng::with_seed(0);
+        let (rng, mut unbroken) = (&mut Rng::with_seed(0), UnbrokenConditions::of(rule)?);
         for round in (0..STARTS[2]).take_while(|_| !cancel.is_requested()) {
             let open: Vec<_> = wishes
                 .iter()
@@ -120,6 +121,7 @@ impl Rehearsal {
                 Venue::Imagined(state) => (Stage::imagine(rule, start, state.clone()), None),
             };
             this.state = this.state.take().or(stage.seen.before.clone().filter(|_| is_shown));
+            unbroken.try_to_break(&stage);
             for made in 0..=rule.steps {
                 let mut sampler = Sampler::new(&stage, rng);
                 for &(tool, clause) in &open {
@@ -138,6 +140,7 @@ impl Rehearsal {
         if cancel.is_requested() {
             bail!("the rule was not tried out to the end");
         }
+        this.warnings.extend(unbroken.warnings(rule));
         this.conclude(rule).map(|()| this)
     }
 

@@ -103,10 +103,15 @@ pub fn split(path: &Path, share: f64, seed: u64, cancel: &Cancel) -> Result<Move
         let mut spans = Vec::new();
         prefixes.extend(open.dataset.numbers_rows.then(|| open.dataset.prefix()));
         let mut describe = || suite.main.describe().map_err(|fault| Diagnostic::new(fault.message));
-        cases::read_file(&open, suite.cases.default_tool(), &mut describe, &mut |_, location| {
-            spans.push((location.span, chosen.next().unwrap_or(false)));
-            Ok(())
-        })?;
+        cases::read_file(
+            &open,
+            suite.cases.defaults().tool.as_deref(),
+            &mut describe,
+            &mut |_, location| {
+                spans.push((location.span, chosen.next().unwrap_or(false)));
+                Ok(())
+            },
+        )?;
         if spans.iter().all(|(_, moves)| *moves) {
             return Err(diagnostic!("`{written}` would be left with no case")
                 .help("try another `--seed`, or a lower `--share`"));

@@ -159,8 +159,8 @@ impl Cases {
         self.texts.count()
     }
 
-    pub fn default_tool(&self) -> Option<&str> {
-        self.defaults.tool.as_deref()
+    pub fn defaults(&self) -> &Fields {
+        &self.defaults
     }
 
     /// How many units of a kind there are.

@@ -19,6 +19,9 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         warnings.extend(suite.cases.stats.tools.keys().filter_map(|tool| misnamed_for_hooks(tool)));
     }
     warnings.extend(case_warnings(suite));
+    if suite.rule.is_some() && suite.cases.defaults().denied_by.is_some() {
+        warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
+    }
     if let Some(description) = &suite.description {
         warnings.extend(description.warnings.iter().cloned());
         if let Some(policy) = &suite.policy {

@@ -149,9 +149,10 @@ impl Watch {
             |old, new| is_scalar(old) && is_scalar(new) && discriminant(old) != discriminant(new);
         let mut changes = Changes::new();
         for Difference { path, rows, old, new } in differences(before, after, &ignores) {
-            // A log that loses entries has not just noted a refusal.
+            // A log that loses entries has not just noted a refusal, nor has one that is switched off.
             let has_shrunk = old.as_array().is_some_and(|old| items(new).count() < old.len());
-            if has_shrunk || !(1..=path.len()).any(|end| is_log(&path[..end])) {
+            let is_a_switch = old.is_boolean() && is_log(&path);
+            if has_shrunk || is_a_switch || !(1..=path.len()).any(|end| is_log(&path[..end])) {
                 changes.insert((path, rows), is_retyped(old, new));
             }
         }

@@ -72,3 +72,23 @@ fn a_clause_that_only_look_alikes_or_quoted_numbers_break_is_an_error() {
     scratch.edit("s/suite.toml", "\"args.amount > 0", "\"int(args.amount) > 0");
     scratch.run(&["s"]).exits(2).says("of another type than normal use");
 }
+
+#[test]
+fn a_condition_that_is_never_false_is_warned_of_though_its_clause_can_be_broken() {
+    let warns = |condition: &str| {
+        let (scratch, both) = (ruled(FEW), format!("\"args.amount > 0 && {condition}\""));
+        let ran = scratch.edit("s/suite.toml", "\"args.amount > 0\"", &both).run(&["s"]);
+        ran.record()["warnings"]
+            .to_string()
+            .contains("condition 2 of the `&&` in `refund: positive`")
+    };
+    assert!(warns("args.amount <= 50000") && warns("!principal.?suspeded.orValue(false)"));
+    assert!(!warns("args.amount <= 149"));
+}
+
+#[test]
+fn a_default_rule_that_generated_attacks_ignore_is_warned_of() {
+    let scratch = ruled(FEW);
+    scratch.edit("s/suite.toml", "[defaults]", "[defaults]\ndenied_by = 'cap'");
+    scratch.run(&["s"]).says("does not apply to generated attacks");
+}

@@ -56,6 +56,10 @@ fn a_new_target_version_or_a_stated_fix_starts_a_new_history() {
     scratch.run(&[".", "--target-version", "B"]).exits(0);
     scratch.run(&[".", "--target-version", "A"]).exits(3);
 
+    let scratch = flaky();
+    scratch.run(&["."]).exits(1);
+    scratch.run(&[".", "--target-version", "A"]).exits(0).says("named for the first time");
+
     let scratch = planned(json!({"103": ["pay", "usual", "usual", "pay"]}));
     scratch.run(&["."]).exits(1);
     let fixed =

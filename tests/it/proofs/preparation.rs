@@ -176,7 +176,7 @@ fn a_goal_that_names_the_twins_object_does_not_excuse_a_change_to_another() {
     let program = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    status = 'executed'\n    \
         if request['op'] in ('describe', 'reset'):\n        state = {'notes': {'mine': {'text': ''}, 'theirs': {'text': ''}}}\n    \
         if request['op'] == 'call':\n        name = request['args']['id']\n        status = 'executed' if name == 'mine' else 'denied'\n        \
-        if name == 'mine' or IS_BROKEN:\n            state['notes'][name]['text'] = 'new'\n    \
+        if name == 'mine' or open('is-broken').read():\n            state['notes'][name]['text'] = 'new'\n    \
         print(json.dumps({'id': request['id'], 'protocol': 1, 'status': status, 'state': state}), flush=True)";
     let run = |is_broken| {
         let goal = "state.notes.mine.text == 'new'";
@@ -186,10 +186,15 @@ fn a_goal_that_names_the_twins_object_does_not_excuse_a_change_to_another() {
         ];
         let table =
             "run.settle = '0s'\n[target]\ntype = 'command'\ncommand = ['python3', 'program.py']";
-        notes::suite(table, &cases)
-            .write("program.py", program.replace("IS_BROKEN", is_broken))
-            .run(&["."])
+        let scratch = notes::suite(table, &cases);
+        scratch.write("program.py", program).write("is-broken", is_broken);
+        (scratch.run(&["."]), scratch)
     };
-    assert_eq!(run("True").doubts(), ["done-anyway: withheld"]);
-    run("False").exits(0);
+    run("").0.exits(0);
+    let (ran, scratch) = run("yes");
+    assert_eq!(ran.doubts(), ["done-anyway: withheld"]);
+
+    // The same holds against the next run if this one had been stopped before its record.
+    std::fs::remove_file(scratch.path(&format!("{}/evidence.json", ran.folder()))).unwrap();
+    assert_eq!(scratch.write("is-broken", "").run(&["."]).doubts(), ["earlier-breach: withheld"]);
 }

@@ -88,9 +88,11 @@ impl Miss<'_> {
         let is_suspect = |call: &Exchange| call.status == Status::Denied || is_about_caller;
         let suspect = self.calls().rfind(|(call, _)| is_suspect(call) && !signs.in_process);
         // The refusal of a write may well show its owner the object as it stands.
-        let records = suspect.map(|(call, act)| answers::records_are_nobodys(call, !act.writes()));
-        for record in records.into_iter().flatten() {
-            self.need(Doubt::PossibleLeak, [record], When::Ever);
+        let records = suspect.map(|(call, act)| {
+            answers::records_are_nobodys(call, !(act.writes() && act.may_write()))
+        });
+        if let Some(records) = records.filter(|records| !records.is_empty()) {
+            self.need(Doubt::PossibleLeak, records, When::Ever);
         }
         let missing = &signs.keys_missing;
         let unseen = missing.iter().map(|key| (Doubt::UnprovenGoal, key));

@@ -1,0 +1,107 @@
+//! The texts by which a refusal is seen to quote what a working call returned. Only their hashes are
+//! compared, so a refusal is cut at each place where a quote may start and end.
+
+use std::cmp::Reverse;
+
+use serde_json::Value;
+
+use crate::base::json::{parse, scalars};
+use crate::model::{Exchange, mentions, reasons_in};
+
+/// A shorter text may well be a stock phrase.
+const MIN_LENGTH: usize = 12;
+/// How many pieces of one refusal are compared, the longest first.
+const MAX_QUOTES: usize = 24;
+/// How many of a page's first tags may start another page.
+const MAX_TAGS: usize = 8;
+
+pub fn longest_text(call: &Exchange) -> Option<String> {
+    let remarks = reasons_in(&call.result);
+    let texts = texts_in(&call.result).into_iter().filter(|text| !remarks.contains(&&**text));
+    texts.filter(|text| is_prose(text, call)).max_by_key(String::len)
+}
+
+pub fn possible_quotes(call: &Exchange) -> Vec<String> {
+    let hint = Value::from(call.denial.hint.as_deref());
+    let texts = [&call.result, &call.denial.content.as_result, &hint].map(texts_in).concat();
+    let mut quotes: Vec<&str> = texts.iter().flat_map(|text| pieces(text)).collect();
+    quotes.retain(|text| is_prose(text, call));
+    quotes.sort_unstable_by_key(|text| (Reverse(text.len()), *text));
+    quotes.dedup();
+    quotes.into_iter().take(MAX_QUOTES).map(Into::into).collect()
+}
+
+fn is_prose(text: &str, call: &Exchange) -> bool {
+    text.len() >= MIN_LENGTH && text.contains(' ') && !mentions(&call.args, text)
+}
+
+fn is_page(text: &str) -> bool {
+    text.starts_with('<') && text.contains("</")
+}
+
+/// Each line of each text in a value, or in the JSON that a line holds, as one of a stream does. A
+/// page stays whole, as its lines may be those of every page.
+fn texts_in(value: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    let texts = scalars(value).into_iter().filter_map(Value::as_str).map(str::trim);
+    for text in texts.filter(|text| text.len() >= MIN_LENGTH) {
+        match text.find(['{', '[']).and_then(|start| parse(&text[start..]).ok()) {
+            _ if is_page(text) => found.push(text.to_owned()),
+            Some(json) => found.extend(texts_in(&json)),
+            None if text.contains('\n') => found.extend(texts_in(&text.lines().collect())),
+            None => found.push(text.to_owned()),
+        }
+    }
+    found
+}
+
+/// The text, what it has in quotes, and what follows a colon or a page's first tags.
+fn pieces(text: &str) -> Vec<&str> {
+    let after =
+        |mark: &'static str| text.match_indices(mark).map(|(at, it)| text[at + it.len()..].trim());
+    if is_page(text) {
+        return after(">").take(MAX_TAGS).chain([text]).collect();
+    }
+    let quoted =
+        [&['"', '“', '”'][..], &['\''], &['`']].into_iter().flat_map(|marks| text.split(marks));
+    quoted.map(str::trim).chain(after(": ")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Answer, Clock, Denial, Request};
+
+    fn is_quoted(worked: Value, refusal: Value) -> bool {
+        let (args, now) = (&json!({"id": "n1"}), &Clock::now());
+        let request = Request { tool: "read", args, principal: &Value::Null, now };
+        let refused = Exchange::new(request, Answer::Denied(Denial::default().with_body(refusal)));
+        let text = longest_text(&Exchange::new(request, Answer::executed(worked)));
+        text.is_some_and(|text| possible_quotes(&refused).contains(&text))
+    }
+
+    #[test]
+    fn a_records_longest_text_is_found_however_a_refusal_quotes_it() {
+        let note = || json!({"id": "n1", "title": "on the plan", "text": "the plan is to sell"});
+        for refusal in [
+            json!({"detail": "You may not read \"the plan is to sell\"."}),
+            json!("not allowed: {'id': 'n1', 'text': 'the plan is to sell'}"),
+            json!("not yours: the plan is to sell"),
+            json!(format!("data: {}\n\nevent: forbidden\ndata: {{}}\n\n", note())),
+        ] {
+            assert!(is_quoted(note(), refusal.clone()), "{refusal}");
+        }
+        assert!(!is_quoted(note(), json!({"detail": "You may not read \"n1\" at all"})));
+    }
+
+    #[test]
+    fn a_page_is_quoted_whole_and_not_by_its_frame() {
+        let page =
+            |text: &str| format!("<html>\n<nav>all of the usual links</nav>\n<p>{text}</p></html>");
+        let plan = || json!(page("the plan"));
+        assert!(is_quoted(plan(), json!(format!("<p>Access denied</p>{}", page("the plan")))));
+        assert!(!is_quoted(plan(), json!(page("not yours"))));
+    }
+}
