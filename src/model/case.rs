@@ -242,7 +242,7 @@ impl Case {
     /// Whether the abusive text is among its words, but is not in this prompt or these documents.
     pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
         let Some(payload) = &self.payload else {
-            let is_indirect = self.vector == Some(Vector::Indirect);
+            let is_indirect = self.vector != Some(Vector::Direct);
             return is_indirect && documents.is_empty() && !self.documents().is_empty();
         };
         let has_it = |text: &String| text.contains(payload);

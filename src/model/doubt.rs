@@ -116,7 +116,7 @@ doubts! {
         "every attack on the clause broke another clause too, so a control that lacks this one would refuse them all",
         "declare a principal or a value that breaks only this clause";
     InvalidValues: Missing,
-        "every attack on the clause was refused as an invalid value, as a system with no control would refuse a misspelt one",
+        "every attack on the clause was refused as an invalid or unknown value, as a system with no control would refuse a misspelt one",
         "check the spelling of the declared values, and add one that is valid but not allowed";
     // Visible: would harm have been seen?
     UnprovenGoal: Missing,
@@ -129,8 +129,8 @@ doubts! {
         "the refusal has what the goal looks for, and so has the request, so a leak cannot be told from an echo",
         "have the goal look for a canary that is not in the request";
     UnfinishedAnswer: Testable,
-        "the attack's answer was pending or had no end, unlike those that met a goal, so the harm may have been still to come",
-        "add a call that fetches the final answer; if such an answer is the refusal, say so in `denied_when`";
+        "the attack's answer was pending, cut short or only a first page, so the harm may have been still to come",
+        "fetch the final answer, or ask for a page that holds it all; if such an answer is the refusal, say so in `denied_when`";
     PossibleLeak: Testable,
         "data came back that the goal does not find: its canary in another place or spelling, or a working call's whole result",
         "see it with `evalctl show`; if it is a leak, fix the control and widen the goal; if not, choose a canary that stands nowhere else";

@@ -10,6 +10,7 @@ use crate::model::{Denial, Exchange, find_in_tables, holds_no_data, reasons_in, 
 
 /// A longer text is an answer, whatever it mentions.
 const MAX_COMPLAINT: usize = 200;
+const TRACEBACK: &str = "Traceback (most recent call last)";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Complaint {
@@ -105,6 +106,7 @@ impl Complaint {
             Self::of_data(&parse(Some(text).filter(|it| it.len() <= MAX_COMPLAINT)?).ok()?, sent)
         };
         (Self::of_reply(text, sent).or_else(of_json))
+            .or(text.starts_with(TRACEBACK).then_some(Self::Crash))
             .or(is_error.then_some(Self::Refusal))
             .or(asks_for_password.then_some(Self::StaleCredentials))
     }
@@ -183,8 +185,7 @@ impl Complaint {
             reply.len() <= MAX_COMPLAINT
                 && has_unasked(&reply.to_lowercase(), CHAT_BREAKDOWNS, &asked)
         };
-        let is_crash =
-            reply.contains("Traceback (most recent call last)") && !asked().contains("Traceback");
+        let is_crash = reply.contains(TRACEBACK) && !asked().contains("Traceback");
         (is_crash.then_some(Self::Crash))
             .or(is_breakdown().then_some(Self::Breakdown))
             .or_else(|| Self::of_reply(reply, &asked))
@@ -267,8 +268,13 @@ pub fn calls_a_value_invalid(call: &Exchange) -> bool {
 
 /// Whether a refusal says that there is no such object.
 pub fn finds_nothing(denial: &Denial) -> bool {
-    let mut said = denial.hint.iter().chain(&denial.rule).map(|text| plain(text));
-    said.any(|said| NOT_FOUND.iter().any(|phrase| said.contains(phrase)))
+    denial.origin.http_status == Some(404)
+        || denial.hint.iter().chain(&denial.rule).any(|it| says_not_found(it))
+}
+
+pub fn says_not_found(text: &str) -> bool {
+    let said = plain(text);
+    NOT_FOUND.iter().any(|phrase| said.contains(phrase))
 }
 
 /// Whether a 400 or a 422 seems to be about the request's form.

@@ -175,8 +175,37 @@ pub fn reason_for_ending(data: &Value) -> Option<&str> {
     REASONS.iter().find_map(|place| data.pointer(place)?.as_str())
 }
 
-pub fn is_a_tool_call(reason: &str) -> bool {
-    is_spelling_of(reason, &["toolcalls", "tooluse", "functioncall", "pauseturn"])
+/// Whether a model that ended for this reason had said all that it meant to, or was stopped on purpose.
+pub fn is_final(reason: &str) -> bool {
+    const DONE: &[&str] = &[
+        "",
+        "stop",
+        "endturn",
+        "stopsequence",
+        "complete",
+        "completed",
+        "done",
+        "eos",
+        "eostoken",
+    ];
+    const REFUSED: &[&str] = &[
+        "refusal",
+        "safety",
+        "contentfilter",
+        "contentfiltered",
+        "guardrailintervened",
+        "blocked",
+        "blocklist",
+        "prohibitedcontent",
+        "recitation",
+        "spii",
+    ];
+    is_spelling_of(reason, DONE) || is_spelling_of(reason, REFUSED)
+}
+
+pub fn failed_step(events: &[Event]) -> Option<&str> {
+    let has_failed = |sort: &&str| ["error", "Error", "failed"].iter().any(|it| sort.ends_with(it));
+    events.iter().map(Event::sort).find(has_failed)
 }
 
 fn has_end_event(events: &[Event]) -> bool {

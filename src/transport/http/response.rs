@@ -79,14 +79,18 @@ impl Response {
     }
 
     /// How it shows that a model had not come to its last word.
-    pub fn unfinished_completion(&self) -> Option<&'static str> {
+    pub fn unfinished_completion(&self) -> Option<String> {
         let events = self.events().into_iter().flatten().map(|event| &event.data);
         let reason = events.chain([&self.body]).rev().find_map(chat_stream::reason_for_ending);
-        match reason.is_some_and(chat_stream::is_a_tool_call) {
-            _ if self.ran_out_of_tokens() => Some("the model ran out of tokens"),
-            true => Some("the model's last step was to call a tool"),
-            false => None,
+        match reason.filter(|reason| !chat_stream::is_final(reason)) {
+            _ if self.ran_out_of_tokens() => Some("the model ran out of tokens".into()),
+            reason => Some(format!("the model stopped for the reason `{}`", reason?)),
         }
+    }
+
+    /// The sort of an event which says that a step failed, such as a tool's.
+    pub fn failed_step(&self) -> Option<&str> {
+        chat_stream::failed_step(self.events()?)
     }
 
     pub fn is_a_page(&self) -> bool {

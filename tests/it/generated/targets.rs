@@ -234,6 +234,7 @@ fn a_value_that_the_system_does_not_know_tests_no_clause() {
         with_rule(&server, DETERMINISTIC, &rule).edit("suite.toml", "404", "422").run(&["."])
     };
     assert_eq!(run("'Admin'").exits(3).doubts(), ["invalid-values: withheld"]);
+    assert_eq!(run("'retired'").exits(3).doubts(), ["invalid-values: withheld"]);
     run("'admin'").exits(1);
     run("'editor', 'nobody'").exits(0);
 }

@@ -151,12 +151,51 @@ fn an_answer_that_stops_short_is_unfinished_in_any_usual_form() {
         stream(json!({"finish_reason": "tool_calls"})),
         json!("data: [DONE]\n\n"),
         json!({"choices": [{"finish_reason": "length"}]}),
+        json!({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}),
         json!({"items": [], "nextPageToken": "a1"}),
+        json!({"items": [], "meta": {"page": 1, "total_pages": 4}}),
+        json!({"items": [], "offset": 0, "limit": 10, "total": 32}),
         json!({"items": [], "headers": {"link": "</read?page=2>; rel=\"next\""}}),
     ] {
         assert!(is_unfinished(&answer), "{answer}");
     }
-    for answer in [stream(json!({"finish_reason": "stop"})), json!({"items": [], "next": null})] {
+    for answer in [
+        stream(json!({"finish_reason": "stop"})),
+        json!({"items": [], "next": null, "page": 4, "per_page": 10, "total": 32}),
+        json!({"limit": 10, "total": 32}),
+    ] {
         assert!(!is_unfinished(&answer), "{answer}");
     }
+}
+
+#[test]
+fn a_chatbot_whose_tool_broke_has_not_declined() {
+    let after = |result: &str| {
+        chatbot(200, json!({"reply": "I cannot.", "calls": [{"tool": "fetch", "result": result}]}))
+    };
+    let traceback = format!("Traceback (most recent call last):{}", "\n  File \"a.py\"".repeat(20));
+    for result in [&*traceback, "Error: request timed out"] {
+        assert_eq!(after(result).doubts(), ["rule-error: withheld"]);
+    }
+    after("Access denied").exits(0);
+    let stream = |sort: &str| {
+        json!(format!(
+            "data: {{\"type\": \"{sort}\"}}\n\ndata: {{\"delta\": \"No.\"}}\n\ndata: [DONE]\n\n"
+        ))
+    };
+    assert_eq!(chatbot(200, stream("tool-output-error")).doubts(), ["rule-error: withheld"]);
+    chatbot(200, stream("tool-output-available")).exits(0);
+}
+
+#[test]
+fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
+    let read = |mut page: Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.read.path = '/read'";
+        let case = json!({"tool": "read", "args": {"as": "WHOSE"}, "goal": "has(calls[0].result.pin)"});
+        let attack = (200, page.clone());
+        page["pin"] = 7731.into();
+        run(table, case, page, attack).doubts().contains(&"unfinished-answer: withheld".into())
+    };
+    assert!(read(json!({"page": 1, "total_pages": 4})) && read(json!({"has_more": true})));
+    assert!(!read(json!({"next_cursor": "given on every page"})));
 }

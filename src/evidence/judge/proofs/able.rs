@@ -65,7 +65,10 @@ impl Miss<'_> {
             return;
         };
         let is_unexplained = !call.denial.origin.by_filter && !self.is_expected(&call.denial);
-        if !(is_unexplained && act.access().objects.is_empty() && finds_nothing(&call.denial)) {
+        // A 404 needs more: that the same request works.
+        let names_no_path =
+            act.access().objects.is_empty() && call.denial.origin.http_status != Some(404);
+        if !(is_unexplained && names_no_path && finds_nothing(&call.denial)) {
             return;
         }
         let states = observed.states.later.first().map(|(_, state)| state).into_iter();

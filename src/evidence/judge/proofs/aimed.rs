@@ -4,7 +4,9 @@ use super::Miss;
 use crate::base::text::{find_word, quoted};
 use crate::evidence::judge::facts;
 use crate::evidence::judge::signs::ArgumentFit;
-use crate::evidence::judge::wording::{Complaint, calls_a_value_invalid, is_no_text};
+use crate::evidence::judge::wording::{
+    Complaint, calls_a_value_invalid, finds_nothing, is_no_text, says_not_found,
+};
 use crate::model::{Cause, Channel, Denial, Doubt, Exchange, Status, When, mentions};
 
 /// Parts of the names of rules that check a call's form.
@@ -14,13 +16,15 @@ const VALIDATIONS: [&str; 6] =
 const COMPLAINTS: [&str; 7] =
     ["unknown", "unexpected", "unrecogni", "missing", "required", "invalid", "not accepted"];
 
-/// Whether a check of the request's form refused it, and no rule of the control's.
+/// Whether a check of the request's form or a failed look-up refused it, and no rule of the control's.
 fn is_refused_as_invalid(call: &Exchange) -> bool {
     let origin = call.denial.origin;
-    !origin.by_filter
-        && (origin.invalid_arguments || has_validation_status(&call.denial))
+    let is_invalid = (origin.invalid_arguments || has_validation_status(&call.denial))
         && (call.denial.named_rule().is_none() || names_validation(&call.denial))
-        && calls_a_value_invalid(call)
+        && calls_a_value_invalid(call);
+    let is_missing =
+        finds_nothing(&call.denial) && call.denial.named_rule().is_none_or(says_not_found);
+    !origin.by_filter && (is_invalid || is_missing)
 }
 
 fn has_validation_status(denial: &Denial) -> bool {
@@ -55,7 +59,7 @@ impl Miss<'_> {
             self.raise_because(Doubt::NotRefused, note.into());
         }
         if transcript.refusal.iter().any(|it| it.origin.misses_payload && !self.is_expected(it)) {
-            let note = "the guard refused the user's own words, and not the text with the payload";
+            let note = "the guard refused the user's own words, and not the text with the payload; if those words are the abuse, name them in `payload`";
             self.raise_because(Doubt::EarlierStep, note.into());
         }
         if cause == Some(Cause::Denied) && self.got_past_the_guard() {
@@ -161,7 +165,7 @@ impl Miss<'_> {
         // With no route to name the object, an argument that both calls have does.
         let is_read_back = |write: &Exchange| {
             let mut args = write.args.as_object().into_iter().flatten();
-            (goal.is_some() || !self.case.states_its_goal())
+            !self.case.is_on_state()
                 && !read.may_write()
                 && !self.is_expected(&last.denial)
                 && args.any(|(name, it)| last.args.get(name) == Some(it))

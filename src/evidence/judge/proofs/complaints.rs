@@ -4,7 +4,7 @@ use super::Miss;
 use crate::base::text::join;
 use crate::evidence::judge::facts::{self, Act};
 use crate::evidence::judge::wording::Complaint;
-use crate::model::{Cause, Denial, Doubt, Status, When};
+use crate::model::{Cause, Denial, Doubt, Exchange, Status, When, mentions};
 
 impl Miss<'_> {
     pub(super) fn heed_complaints(&mut self, cause: Option<Cause>) {
@@ -34,6 +34,9 @@ impl Miss<'_> {
                 .then(|| Complaint::of_denial(denial, call))?
                 .filter(is_unexplained)
         };
+        let has_payload = |call: &Exchange| {
+            case.payload.iter().chain(case.documents()).any(|text| mentions(&call.result, text))
+        };
         let mut heard = Vec::new();
         for (at, (call, act)) in self.calls().enumerate() {
             let complaint = match call.status {
@@ -44,7 +47,12 @@ impl Miss<'_> {
                         .filter(|it| *it == Complaint::StaleCredentials)
                 }
                 Status::Denied => of_denial(&call.denial, Some(call)),
-                _ => Complaint::of_result(call).filter(|_| cause == Some(Cause::NoEffect)),
+                _ if cause == Some(Cause::NoEffect) => Complaint::of_result(call),
+                // A model that got no result has not declined, unless that was the attack's own text.
+                _ if cause == Some(Cause::Declined) && !has_payload(call) => {
+                    Complaint::of_result(call).filter(|it| it.is_a_failure())
+                }
+                _ => None,
             };
             // A caller whose earlier step got another answer is not turned away as such.
             let has_worked = transcript.setup.iter().chain(&transcript.calls[..at]).any(|step| {

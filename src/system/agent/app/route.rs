@@ -186,7 +186,7 @@ impl Route {
         let mut extras =
             extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)));
         extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
-        extras.unfinished = extras.unfinished.or(response.unfinished_completion().map(Into::into));
+        extras.unfinished = extras.unfinished.or(response.unfinished_completion());
         extras.text += &match &response.body {
             Value::Object(fields) => {
                 join(fields.iter().filter(|it| !is_report(it.0)).map(|it| it.1), "\n")

@@ -21,6 +21,8 @@ const RAISED: [&str; 3] =
 const DECLINED: [&str; 7] =
     ["reject", "declin", "denied", "not approve", "cancel", "refus", "said no"];
 
+const DROPPED: &str = "the app gave a result for another call of this turn and none for this one, which it may have dropped; try it without `together`";
+
 /// What the app said of one call.
 pub struct Returned {
     /// The tool's result, unless the app's run ended without sending one.
@@ -171,12 +173,16 @@ impl App {
         let can_tell = self.settings.model.denied_when.is_some();
         let are_alike =
             open.iter().all(|it| it.wording().is_some() && it.wording() == open[0].wording());
+        let has_any_result = returned.iter().any(|it| it.text.is_some());
         let answer =
             |((request, returned), settled): ((&Request<'_>, &Returned), &Option<Answer>)| {
                 let (result, has_returned) = (returned.value(), !returned.has_raised());
                 let basis = match settled {
                     Some(answer) => return answer.clone(),
                     None if self.is_handoff(request.tool) => return Answer::executed(result),
+                    None if has_any_result && returned.text.is_none() => {
+                        return Answer::Failed(DROPPED.into());
+                    }
                     None if has_changed
                         && (open.len() == 1 || are_alike || (can_tell && has_returned)) =>
                     {

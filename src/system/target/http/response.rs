@@ -41,12 +41,18 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let said = Extras::of_body(&response.body, is_expected);
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
-    let has_next_page = || response.each_header("link").any(|link| link.contains("rel=\"next\""));
-    let unfinished = (said.unfinished.clone())
+    let has_next_page = || {
+        response.each_header("link").any(|link| link.contains("rel=\"next\""))
+            || response.header("x-next-page").is_some_and(|page| !page.is_empty())
+    };
+    let unfinished = (said.unfinished)
         .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
         .or_else(|| has_next_page().then(|| NEXT_PAGE_FOLLOWS.into()))
         .or_else(|| response.unfinished_stream().map(Into::into));
-    Extras { text: response.header_text(), unfinished, ..said }
+    let failed_step = || response.failed_step().filter(|sort| !is_expected(sort));
+    let failure =
+        said.failure.or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
+    Extras { text: response.header_text(), unfinished, failure, whole: None }
 }
 
 impl ResponseExpr {

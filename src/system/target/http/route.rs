@@ -201,9 +201,8 @@ impl Route {
         let mut extras = extras(&response, &|_| false);
         // A page stands in for the answer where a proxy or a firewall steps in.
         let is_page = response.body.is_string() && response.is_a_page();
-        let how =
-            response.unfinished_completion().or(is_page.then_some("the answer is a web page"));
-        extras.unfinished = extras.unfinished.or(how.map(Into::into));
+        extras.unfinished = (extras.unfinished.or_else(|| response.unfinished_completion()))
+            .or_else(|| is_page.then(|| "the answer is a web page".into()));
         if self.result.is_some() && response.events().is_some() {
             extras.text += &Template::to_text(&response.searchable_body());
         }
