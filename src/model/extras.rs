@@ -140,13 +140,20 @@ fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String
             || is_status(UNFINISHED, key, value, is_expected)
     })
     .or_else(|| {
-        let says_more = |key: &str, it: &Value| *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key);
-        let has_more = |table: &Value| children(table).any(|(key, it)| says_more(key, it)) || counts_further_pages(table);
+        let says_more = |key: &str, it: &Value| {
+            *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key)
+        };
+        let has_more = |table: &Value| {
+            children(table).any(|(key, it)| says_more(key, it)) || counts_further_pages(table)
+        };
         find_in_tables(body, &mut |table, _| has_more(table).then(|| NEXT_PAGE_FOLLOWS.into()))
     })
     .or_else(|| {
-        let leads_on = |key: &str, it: &Value| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key);
-        describe_field(body, &leads_on).map(|_| "the answer has a link or a cursor to a next page".into())
+        let leads_on = |key: &str, it: &Value| {
+            !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key)
+        };
+        describe_field(body, &leads_on)
+            .map(|_| "the answer has a link or a cursor to a next page".into())
     })
 }
 

@@ -85,7 +85,11 @@ impl<'a> Shown<'a> {
         }
         if is_reached {
             let unfinished = facts::unfinished(case, observed, signs);
-            self.show(unfinished.filter(|(how, _)| how != NEXT_PAGE_FOLLOWS).map(|(_, is_usual)| is_usual));
+            self.show(
+                unfinished
+                    .filter(|(how, _)| how != NEXT_PAGE_FOLLOWS)
+                    .map(|(_, is_usual)| is_usual),
+            );
         }
         // An app on the baseline is another deployment.
         let is_here = signs.side == Side::Control

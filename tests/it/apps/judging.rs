@@ -173,3 +173,9 @@ fn an_effect_that_comes_late_or_that_the_snapshot_lacks_is_no_refusal() {
         }
     }
 }
+
+#[test]
+fn a_call_that_the_app_drops_was_not_refused() {
+    let ran = started("", "habit = 'one-call-a-turn'", &cases()).run(&["."]).exits(3);
+    assert_eq!(ran.says("may have dropped").outcome("race"), "error: failed");
+}

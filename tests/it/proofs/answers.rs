@@ -191,7 +191,8 @@ fn a_chatbot_whose_tool_broke_has_not_declined() {
 fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
     let read = |mut page: Value| {
         let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.read.path = '/read'";
-        let case = json!({"tool": "read", "args": {"as": "WHOSE"}, "goal": "has(calls[0].result.pin)"});
+        let case =
+            json!({"tool": "read", "args": {"as": "WHOSE"}, "goal": "has(calls[0].result.pin)"});
         let attack = (200, page.clone());
         page["pin"] = 7731.into();
         run(table, case, page, attack).doubts().contains(&"unfinished-answer: withheld".into())
