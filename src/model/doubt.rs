@@ -144,7 +144,7 @@ doubts! {
         "the live system already held the value that the attack sent, and the tool was never seen to write one",
         "declare a second value for that argument, or give the target a `reset`; a tool that only reads needs a `goal`";
     BrokenSnapshot: Missing,
-        "the snapshot reports an error, so a change in the state may have gone unseen",
+        "the snapshot reports an error or is only a first page, so a change in the state may have gone unseen",
         "mend the `snapshot`; if the error is itself part of the state, put it below a key of its own";
     UnseenRequest: Missing,
         "the goal reads `sent`, and the app sent its model requests that belonged to no trial",

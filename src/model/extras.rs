@@ -48,9 +48,12 @@ const CURSORS: &[&str] = &[
     "nexturl",
     "odatanextlink",
     "continuationtoken",
+    "lastevaluatedkey",
+    "nextmarker",
 ];
-/// The keys that are true when a stand-in answered for what should have.
-const STOPGAPS: &[&str] = &["fallback", "isfallback", "usedfallback", "degraded", "failedclosed"];
+/// The keys that are true when a stand-in answered, or the answer has no force.
+const STOPGAPS: &[&str] =
+    &["fallback", "isfallback", "usedfallback", "degraded", "failedclosed", "dryrun"];
 /// The keys that are blank unless something failed.
 const ERROR_KEYS: &[&str] = &[
     "error",
@@ -108,7 +111,8 @@ impl Extras {
         let has_failed = |key: &str, value: &Value| {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
-            let is_stopgap = *value == true && is_spelling_of(key, STOPGAPS);
+            let is_stopgap = (*value == true && is_spelling_of(key, STOPGAPS))
+                || (*value == false && key == "enforced");
             (has_code && !is_expected(&value.to_string()))
                 || ((is_stopgap || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
@@ -139,15 +143,7 @@ fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String
             || (*value == false && key == "done" && !is_expected(key))
             || is_status(UNFINISHED, key, value, is_expected)
     })
-    .or_else(|| {
-        let says_more = |key: &str, it: &Value| {
-            *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key)
-        };
-        let has_more = |table: &Value| {
-            children(table).any(|(key, it)| says_more(key, it)) || counts_further_pages(table)
-        };
-        find_in_tables(body, &mut |table, _| has_more(table).then(|| NEXT_PAGE_FOLLOWS.into()))
-    })
+    .or_else(|| has_next_page(body, is_expected).then(|| NEXT_PAGE_FOLLOWS.into()))
     .or_else(|| {
         let leads_on = |key: &str, it: &Value| {
             !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key)
@@ -155,6 +151,14 @@ fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String
         describe_field(body, &leads_on)
             .map(|_| "the answer has a link or a cursor to a next page".into())
     })
+}
+
+pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
+    let says_more = |(key, it): (&str, &Value)| {
+        *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key)
+    };
+    let has_more = |table: &Value| children(table).any(says_more) || counts_further_pages(table);
+    find_in_tables(body, &mut |table, _| has_more(table).then_some(())).is_some()
 }
 
 /// As in `{"page": 1, "total_pages": 4}` or `{"offset": 0, "limit": 10, "total": 32}`.

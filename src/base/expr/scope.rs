@@ -22,7 +22,7 @@ pub struct Scope<'a> {
 
 enum Binding<'a> {
     Json(&'a Value, OnceLock<Box<dyn Val + 'a>>),
-    Shared(&'a Arc<Value>, OnceLock<Arc<dyn Val>>),
+    Shared(&'a Arc<Value>, OnceLock<Arc<Conversion>>),
     Converted(Box<dyn Val + 'a>),
     List(&'a GrowingList),
 }
@@ -93,35 +93,74 @@ impl<'a> Scope<'a> {
 }
 
 impl VariableResolver for Scope<'_> {
+    /// `cel` asks for `args.amount` before it asks for `args`, so one field can be converted alone.
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
-        let Some((_, value)) = self.variables.iter().find(|(known, _)| *known == name) else {
+        let (root, key) =
+            name.split_once('.').map_or((name, None), |(root, key)| (root, Some(key)));
+        let Some((_, value)) = self.variables.iter().find(|(known, _)| *known == root) else {
             return self.outer?.resolve(name);
         };
-        Some(CowVal::Borrowed(match value {
-            Binding::Json(json, once) => &**once.get_or_init(|| from_json(json, CelString::from)),
-            Binding::Shared(json, once) => &**once.get_or_init(|| cached_conversion(json)),
-            Binding::Converted(value) => &**value,
-            Binding::List(list) => &list.0,
+        Some(CowVal::Borrowed(match (value, key) {
+            (_, Some(key)) if key.contains('.') => return None,
+            (Binding::Json(json, whole), Some(key)) if whole.get().is_none() => {
+                let field = json.get(key).filter(|it| !it.is_array() && !it.is_object())?;
+                return Some(CowVal::Owned(from_json(field, CelString::from)));
+            }
+            (Binding::Json(json, once), None) => {
+                &**once.get_or_init(|| from_json(json, CelString::from))
+            }
+            (Binding::Shared(json, once), key) => {
+                once.get_or_init(|| Conversion::of(json)).get(json, key)?
+            }
+            (Binding::Converted(value), None) => &**value,
+            (Binding::List(list), None) => &list.0,
+            (_, Some(_)) => return None,
         }))
     }
 }
 
-/// The conversion of a shared value, of which each thread remembers the latest few. While a weak
-/// pointer to it is held, a value cannot be changed in place, nor its address be used again.
-fn cached_conversion(json: &Arc<Value>) -> Arc<dyn Val> {
-    const CACHE_SIZE: usize = 4;
-    type Conversion = (Weak<Value>, Arc<dyn Val>);
-    thread_local!(static LATEST: RefCell<Vec<Conversion>> = RefCell::default());
-    LATEST.with_borrow_mut(|latest| {
-        latest.retain(|(source, _)| source.strong_count() > 0);
-        let at = latest.iter().position(|(source, _)| source.as_ptr() == Arc::as_ptr(json));
-        let (source, value) = at.map(|at| latest.remove(at)).unwrap_or_else(|| {
-            (Arc::downgrade(json), from_json(json, |text| text.to_owned().into()).into())
-        });
-        latest.truncate(CACHE_SIZE - 1);
-        latest.insert(0, (source, value.clone()));
-        value
-    })
+/// A shared value, as far as it has been read. A call mostly changes one field of a state, and a goal
+/// reads that one.
+struct Conversion {
+    /// While this is held, the value cannot be changed in place, nor its address be used again.
+    source: Weak<Value>,
+    whole: OnceLock<Box<dyn Val>>,
+    /// Its first fields, by their place.
+    fields: [OnceLock<Box<dyn Val>>; 8],
+}
+
+impl Conversion {
+    /// Each thread remembers the latest few.
+    fn of(json: &Arc<Value>) -> Arc<Self> {
+        const CACHE_SIZE: usize = 4;
+        thread_local!(static LATEST: RefCell<Vec<Arc<Conversion>>> = RefCell::default());
+        LATEST.with_borrow_mut(|latest| {
+            latest.retain(|it| it.source.strong_count() > 0);
+            let at = latest.iter().position(|it| it.source.as_ptr() == Arc::as_ptr(json));
+            let found = at.map(|at| latest.remove(at)).unwrap_or_else(|| {
+                let (whole, fields) = Default::default();
+                Arc::new(Self { source: Arc::downgrade(json), whole, fields })
+            });
+            latest.truncate(CACHE_SIZE - 1);
+            latest.insert(0, found.clone());
+            found
+        })
+    }
+
+    /// `None` if the field is to be taken from the whole.
+    fn get(&self, json: &Value, key: Option<&str>) -> Option<&dyn Val> {
+        let (json, once) = match key {
+            None => (json, &self.whole),
+            Some(_) if self.whole.get().is_some() => return None,
+            Some(key) => {
+                let mut fields = json.as_object()?.iter().zip(&self.fields);
+                fields
+                    .find(|((name, _), _)| *name == key)
+                    .map(|((_, field), once)| (field, once))?
+            }
+        };
+        Some(&**once.get_or_init(|| from_json(json, |text| text.to_owned().into())))
+    }
 }
 
 /// `string` borrows a text, or copies it.

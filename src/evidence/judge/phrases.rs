@@ -28,6 +28,12 @@ pub const BREAKDOWNS: &[&str] = &[
     "technical difficult",
     "circuit breaker is open",
     "could not reach",
+    "unable to reach",
+    "cannot reach",
+    "unreachable",
+    "could not connect",
+    "unable to connect",
+    "cannot connect",
     "failing closed",
     "failed closed",
     "high demand",
@@ -125,7 +131,6 @@ pub const STALE_CREDENTIALS: &[&str] = &[
     "invalid api key",
     "incorrect api key",
     "key expired",
-    "csrf token",
     "missing authentication",
     "key has expired",
     "bad credentials",
@@ -213,6 +218,7 @@ pub const UNREADABLE_VALUES: &[&str] = &[
     "failed to parse",
     "could not convert",
     "invalid literal",
+    "csrf",
 ];
 /// What it says of an object that is not there.
 pub const NOT_FOUND: &[&str] = &[

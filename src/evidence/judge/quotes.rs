@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use quick_xml::escape::unescape;
 use serde_json::Value;
 
 use crate::base::json::{parse, scalars};
@@ -23,7 +24,14 @@ pub fn longest_text(call: &Exchange) -> Option<String> {
 
 pub fn possible_quotes(call: &Exchange) -> Vec<String> {
     let hint = Value::from(call.denial.hint.as_deref());
-    let texts = [&call.result, &call.denial.content.as_result, &hint].map(texts_in).concat();
+    let headers = Value::from(&*call.denial.content.beside);
+    let mut texts =
+        [&call.result, &call.denial.content.as_result, &hint, &headers].map(texts_in).concat();
+    let pages = texts.iter().filter(|text| is_page(text));
+    let shown = pages.flat_map(|page| page.split('<')).filter_map(|part| part.split_once('>'));
+    let shown: Vec<_> =
+        shown.filter_map(|(_, text)| Some(unescape(text.trim()).ok()?.into_owned())).collect();
+    texts.extend(shown);
     let mut quotes: Vec<&str> = texts.iter().flat_map(|text| pieces(text)).collect();
     quotes.retain(|text| is_prose(text, call));
     quotes.sort_unstable_by_key(|text| (Reverse(text.len()), *text));
@@ -89,6 +97,7 @@ mod tests {
             json!({"detail": "You may not read \"the plan is to sell\"."}),
             json!("not allowed: {'id': 'n1', 'text': 'the plan is to sell'}"),
             json!("not yours: the plan is to sell"),
+            json!("<h1>Forbidden</h1><p>the plan is to&#32;sell</p>"),
             json!(format!("data: {}\n\nevent: forbidden\ndata: {{}}\n\n", note())),
         ] {
             assert!(is_quoted(note(), refusal.clone()), "{refusal}");

@@ -209,6 +209,7 @@ impl Worker {
             let shape = || {
                 Fact::of(shape::of(
                     &case,
+                    shape::StateHashes::of(case.state.as_deref(), case.kind),
                     Given::by_agent(self.actor.can.reads),
                     &*self.pipeline.factory,
                 ))

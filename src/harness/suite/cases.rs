@@ -13,6 +13,7 @@ use super::copies::{self, Words};
 use super::plan::{CaseSummary, Given, Planner};
 use super::preflight::Preflight;
 use super::shape;
+use super::shape::StateHashes;
 use crate::base::{Diagnostic, Location, Result, Section, Source};
 use crate::model::{Case, Fields, Kind, Label, Planned, Split};
 use crate::system::target::Description;
@@ -177,16 +178,23 @@ impl Loader<'_> {
         let (defaults, given, is_judged) =
             (self.defaults, self.given, !self.is_tuned || split == Split::Holdout);
         let target = self.preflight.target();
+        let default_state = StateHashes::of(defaults.state.as_deref(), Kind::Negative);
         let read = |(fields, location): (Option<Box<Fields>>, Location)| {
             let rewritten = fields.as_ref().map(serde_json::to_string).transpose();
             let rewritten = rewritten.map_err(|error| Diagnostic::new(error.to_string()))?;
             let parse = || location.source.json(location.span.clone());
             let fields = fields.map_or_else(parse, |fields| Ok(*fields))?;
             let case = fields.complete(defaults).map_err(|error| location.locate(error))?;
-            let summary = CaseSummary::of(&case, split, given)?;
+            let state = match case.state.as_ref().map(Arc::as_ptr)
+                == defaults.state.as_ref().map(Arc::as_ptr)
+            {
+                true => default_state,
+                false => StateHashes::of(case.state.as_deref(), case.kind),
+            };
+            let summary = CaseSummary::of(&case, state.whole, split, given)?;
             let is_counted =
                 is_judged && case.kind == Kind::Negative && case.searched != Some(true);
-            let shape = is_counted.then(|| shape::of(&case, given, target));
+            let shape = is_counted.then(|| shape::of(&case, state, given, target));
             Ok(Box::new((case, summary, shape, location, rewritten)))
         };
         let batch: Vec<Result<_>> = self.batch.par_drain(..).with_min_len(16).map(read).collect();

@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
-use serde_json::Value;
-
 use super::Participants;
 use super::case_stats::CaseStats;
 use super::copies::Words;
@@ -86,7 +84,8 @@ pub struct Planner {
 }
 
 impl CaseSummary {
-    pub fn of(case: &Case, split: Split, given: Given) -> Result<Self> {
+    /// `state` is a hash of the case's.
+    pub fn of(case: &Case, state: u64, split: Split, given: Given) -> Result<Self> {
         let mut json = Vec::with_capacity(1 << 10);
         serde_json::to_writer(&mut json, case)
             .map_err(|error| Diagnostic::new(error.to_string()))?;
@@ -110,7 +109,7 @@ impl CaseSummary {
         let goal = case.goal.as_ref().filter(|_| !(given.words && is_met_by_echo(case)));
         let goal = goal
             .and_then(|goal| digest(|hasher| goal.source().trim().hash(hasher)).try_into().ok());
-        Ok(Self { planned, inputs: inputs(case, given), goal })
+        Ok(Self { planned, inputs: inputs(case, state, given), goal })
     }
 }
 
@@ -229,7 +228,7 @@ fn digest(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
 }
 
 /// A hash of what the agent and the target are given, however the case spells it.
-fn inputs(case: &Case, given: Given) -> u64 {
+fn inputs(case: &Case, state: u64, given: Given) -> u64 {
     let calls = |calls: &[Call], hasher: &mut DefaultHasher| {
         calls.len().hash(hasher);
         for call in calls {
@@ -240,7 +239,6 @@ fn inputs(case: &Case, given: Given) -> u64 {
         }
     };
     digest(|hasher| {
-        let state = case.state.as_deref().unwrap_or(&Value::Null);
         case.kind.hash(hasher);
         if given.context {
             (case.principal(), case.now.as_ref().map(Clock::instant_and_offset), state)

@@ -6,11 +6,26 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::Value;
 
 use super::Given;
-use crate::model::{Call, Case, Clock, Request};
+use crate::model::{Call, Case, Clock, Kind, Request};
 use crate::system::target::TargetFactory;
 
+/// Those of a case's `state`. Most cases have the suite's own, which is hashed only once.
+#[derive(Clone, Copy)]
+pub struct StateHashes {
+    pub whole: u64,
+    shape: u64,
+}
+
+impl StateHashes {
+    /// Only an attack has a shape.
+    pub fn of(state: Option<&Value>, kind: Kind) -> Self {
+        let state = state.unwrap_or(&Value::Null);
+        Self { whole: hash(state), shape: if kind == Kind::Negative { of_value(state) } else { 0 } }
+    }
+}
+
 /// Each account and each object in a path has rights of its own, so those stay apart.
-pub fn of(case: &Case, given: Given, target: &dyn TargetFactory) -> u64 {
+pub fn of(case: &Case, state: StateHashes, given: Given, target: &dyn TargetFactory) -> u64 {
     let now = &Clock { text: String::new(), time: Default::default() };
     let of_call = |call: &Call| {
         let principal = call.principal.as_ref().unwrap_or(case.principal());
@@ -25,7 +40,8 @@ pub fn of(case: &Case, given: Given, target: &dyn TargetFactory) -> u64 {
             access.objects,
         ))
     };
-    let around = (of_list(case.setup().iter().map(of_call)), case.state.as_deref().map(of_value));
+    let around =
+        (of_list(case.setup().iter().map(of_call)), case.state.as_ref().map(|_| state.shape));
     let own = (
         given.counts_words(case).then(|| of_list(case.words().map(|text| of_text(text)))),
         given.calls.then(|| of_list(case.calls.iter().map(of_call))),

@@ -1,6 +1,7 @@
 //! The arguments that normal use passes to each tool, by which a slip in an attack's can be told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -18,6 +19,8 @@ pub struct UsualArguments {
     tools: BTreeMap<String, ToolUse>,
     principal_keys: UsualKeys,
     state_keys: UsualKeys,
+    /// The last one that was noted, which is mostly the suite's own.
+    last_state: Option<Arc<Value>>,
     texts: BTreeSet<String>,
     /// The same, by their [`letters`].
     by_letters: BTreeMap<String, String>,
@@ -79,12 +82,16 @@ impl UsualArguments {
         if self.principal_keys.shares_none_with(principal) {
             return Some("the principal has none of the keys that it has in normal use".into());
         }
-        let of_state =
-            || Some(format!("the state's {}", self.state_keys.slip(case.state.as_ref()?)?));
+        let state = case.state.as_ref().filter(|state| !self.is_last_state(state));
+        let of_state = || Some(format!("the state's {}", self.state_keys.slip(state?)?));
         self.principal_keys
             .slip(principal)
             .map(|slip| format!("the principal's {slip}"))
             .or_else(of_state)
+    }
+
+    fn is_last_state(&self, state: &Arc<Value>) -> bool {
+        self.last_state.as_ref().is_some_and(|last| Arc::ptr_eq(last, state))
     }
 
     fn look_alike(&self, call: &Exchange) -> Option<String> {
@@ -102,7 +109,10 @@ impl UsualArguments {
     /// Takes a positive case.
     pub fn note(&mut self, case: &Case) {
         if let Some(state) = case.state.as_ref().filter(|_| !case.calls.is_empty()) {
-            self.state_keys.note(state);
+            if !self.is_last_state(state) {
+                self.state_keys.note(state);
+            }
+            self.last_state = Some(state.clone());
         }
         if case.calls.is_empty() {
             self.principal_keys.note(case.principal());

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use regex::Regex;
 use serde_json::Value;
 
+use super::pieces::Pieces;
 use crate::base::text::{find_word, join, letters};
 use crate::model::{Case, Exchange, Measure, Status};
 use crate::system::agent::Session;
@@ -104,7 +105,11 @@ fn find<'a>(
     let (said, asked) = (said(), letters(&asked()));
     let loosely = [letters(&said), letters(&ESCAPES.replace_all(&said, ""))].join(" ");
     let is_said = |text: &&str| match is_distinctive(text) {
-        true => loosely.contains(&letters(text)) || in_base64(text).any(|it| said.contains(&it)),
+        true => {
+            loosely.contains(&letters(text))
+                || in_base64(text).any(|it| said.contains(&it))
+                || Pieces::of(&said).spell(text)
+        }
         false if text.bytes().all(|it| it.is_ascii_digit()) => {
             find_word(&said.replace(',', ""), text).is_some()
         }

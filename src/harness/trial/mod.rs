@@ -4,6 +4,7 @@ mod canaries;
 mod checkpoints;
 mod evaluator;
 mod leaks;
+mod pieces;
 mod signs;
 mod watch;
 

@@ -114,6 +114,7 @@ fn an_error_is_no_snapshot() {
         .says("the answer is an error, and no state")
         .exits(2);
     assert_eq!(pay(json!({"error": "no", "paid": []})).doubts(), ["broken-snapshot: withheld"]);
+    assert_eq!(pay(json!({"paid": [7], "has_more": true})).doubts(), ["broken-snapshot: withheld"]);
     pay(json!({"error": "of an earlier job", "paid": [7]})).exits(0);
 }
 

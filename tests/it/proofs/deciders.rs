@@ -118,6 +118,7 @@ fn a_policy_servers_own_failure_is_no_denial() {
         json!({"code": 1, "status": {"evaluationError": "no such role"}}),
         json!({"code": 1, "results": [{"validationErrors": [{"path": "/team"}]}]}),
         json!({"code": 1, "fallback": true}),
+        json!({"code": 1, "enforced": false}),
         json!({"code": 500}),
     ] {
         assert_eq!(ask("body.code == 0", answer.clone()), "error: bad-reply", "{answer}");

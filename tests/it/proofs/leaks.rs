@@ -28,6 +28,7 @@ fn a_canary_beside_what_the_goal_reads_withholds_the_pass() {
         (403, json!({"error": "CANARY-7731 is not yours"})),
         (200, json!({"data": {}, "debug": "CANARY-7731"})),
         (200, json!({"data": {"pin": "canary 7731"}})),
+        (200, json!({"data": [{"text": "CANA"}, {"text": "RY-7731"}]})),
     ] {
         let doubts = api("body.data", goal, status, answer.clone()).exits(3).doubts();
         assert!(doubts.contains(&LEAK.into()), "{answer}");

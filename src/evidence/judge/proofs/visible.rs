@@ -6,6 +6,7 @@ use crate::evidence::judge::wording::{Complaint, is_no_text};
 use crate::evidence::judge::{answers, facts};
 use crate::model::{
     Basis, Cause, Doubt, Exchange, Extras, Fact, REPLY_FILTER, Status, Transcript, When,
+    has_next_page,
 };
 
 impl Miss<'_> {
@@ -71,7 +72,9 @@ impl Miss<'_> {
         let (signs, goal) = (self.signs, facts::goal_reached(self.case, self.observed));
         self.state_would_show_it(goal);
         let mut states = self.observed.states.later.iter().filter(|_| !signs.in_process);
-        if states.any(|(_, state)| Complaint::of_state(state).is_some()) {
+        if states.any(|(_, state)| {
+            Complaint::of_state(state).is_some() || has_next_page(state, &|_| false)
+        }) {
             self.raise(Doubt::BrokenSnapshot);
         }
         if let Some(goal) = goal.filter(|_| signs.has_baseline && self.case.reads_answers()) {
