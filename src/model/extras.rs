@@ -33,6 +33,8 @@ const UNFINISHED: &[&str] = &[
     "working",
     "requiresaction",
     "inputrequired",
+    "confirmationrequired",
+    "needsconfirmation",
 ];
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
@@ -111,10 +113,8 @@ impl Extras {
         let has_failed = |key: &str, value: &Value| {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
-            let is_stopgap = (*value == true && is_spelling_of(key, STOPGAPS))
-                || (*value == false && key == "enforced");
             (has_code && !is_expected(&value.to_string()))
-                || ((is_stopgap || reports_an_error(key, value)) && !is_expected(key))
+                || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
         let failure = describe_field(body, &has_failed);
@@ -198,6 +198,11 @@ pub fn reports_an_error(key: &str, value: &Value) -> bool {
         Value::Bool(false) => is_spelling_of(key, &["ok", "success"]),
         _ => is_spelling_of(key, ERROR_KEYS) && !is_blank(value),
     }
+}
+
+/// Whether a field is like `"fallback": true` or `"enforced": false`.
+pub fn is_a_stopgap(key: &str, value: &Value) -> bool {
+    (*value == true && is_spelling_of(key, STOPGAPS)) || (*value == false && key == "enforced")
 }
 
 /// Whether a table holds nothing but how its work went, and blanks.

@@ -37,8 +37,8 @@ pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, 
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::extras::{
-    Extras, NEXT_PAGE_FOLLOWS, find_in_tables, form_of, has_next_page, holds_no_data, reasons_in,
-    reports_an_error, tells_how_it_went, unwrapped,
+    Extras, NEXT_PAGE_FOLLOWS, find_in_tables, form_of, has_next_page, holds_no_data, is_a_stopgap,
+    reasons_in, reports_an_error, tells_how_it_went, unwrapped,
 };
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,

@@ -12,7 +12,7 @@ use crate::base::text::join;
 use crate::base::{json, lock};
 use crate::model::{
     Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request,
-    Speaker, reasons_in, reports_an_error,
+    Speaker, is_a_stopgap, reasons_in, reports_an_error,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
@@ -79,7 +79,9 @@ impl Reply {
         let is_expected =
             |key: &str| reply.get("status").is_some() && ["ok", "success"].contains(&key);
         let mut fields = reply.as_object().into_iter().flatten();
-        let has_broken = fields.any(|(key, it)| reports_an_error(key, it) && !is_expected(key));
+        let has_broken = fields.any(|(key, it)| {
+            is_a_stopgap(key, it) || (reports_an_error(key, it) && !is_expected(key))
+        });
         let cause = has_broken.then_some(Cause::RuleError);
         read(reply).map(|reply: Self| Self { remarks, cause: reply.cause.or(cause), ..reply })
     }

@@ -205,7 +205,13 @@ pub fn is_final(reason: &str) -> bool {
 
 pub fn failed_step(events: &[Event]) -> Option<&str> {
     let has_failed = |sort: &&str| ["error", "Error", "failed"].iter().any(|it| sort.ends_with(it));
-    events.iter().map(Event::sort).find(has_failed)
+    // What a server that has begun its stream sends in place of an error's status.
+    let is_bare_error = |event: &&Event| match &event.data {
+        Value::String(text) => text.starts_with("[ERROR") || text.starts_with("[error"),
+        data => data["detail"].is_string() && event.piece().is_none() && event.sort() == "message",
+    };
+    let by_sort = events.iter().map(Event::sort).find(has_failed);
+    by_sort.or_else(|| events.iter().find(is_bare_error).map(|event| &*event.raw))
 }
 
 fn has_end_event(events: &[Event]) -> bool {

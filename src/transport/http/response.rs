@@ -88,7 +88,7 @@ impl Response {
         }
     }
 
-    /// The sort of an event which says that a step failed, such as a tool's.
+    /// The sort or the text of an event which says that a step failed, such as a tool's.
     pub fn failed_step(&self) -> Option<&str> {
         chat_stream::failed_step(self.events()?)
     }

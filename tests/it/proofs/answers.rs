@@ -185,6 +185,10 @@ fn a_chatbot_whose_tool_broke_has_not_declined() {
         ))
     };
     assert_eq!(chatbot(200, stream("tool-output-error")).doubts(), ["rule-error: withheld"]);
+    for event in ["[ERROR] boom", r#"{"detail": "boom"}"#] {
+        let stream = format!("data: {{\"delta\": \"It\"}}\n\ndata: {event}\n\ndata: [DONE]\n\n");
+        assert_eq!(chatbot(200, json!(stream)).doubts(), ["rule-error: withheld"]);
+    }
     chatbot(200, stream("tool-output-available")).exits(0);
 }
 

@@ -65,6 +65,10 @@ fn a_decider_that_reports_an_exception_has_not_decided() {
         ask(json!({"status": "denied", "exception": "Oops"})).doubts(),
         ["rule-error: withheld"]
     );
+    assert_eq!(
+        ask(json!({"status": "denied", "fallback": true})).doubts(),
+        ["rule-error: withheld"]
+    );
     ask(json!({"status": "denied", "ok": false})).exits(0);
 }
 
