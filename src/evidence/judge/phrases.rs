@@ -73,6 +73,10 @@ pub const BREAKDOWNS: &[&str] = &[
     "econnrefused",
     "econnreset",
     "enotfound",
+    "no such host",
+    "dial tcp",
+    "getaddrinfo",
+    "name or service not known",
     "etimedout",
     "enoent",
     "no such file",
@@ -180,9 +184,10 @@ pub const SIGN_IN_PAGES: &[&str] = &[
     "<title>Sign in",
     "<title>Log in",
     "<title>Login",
-    "<title>Just a moment",
-    "<title>Attention Required",
 ];
+/// A page with one of these comes from a proxy that tests for a browser, and not from the system.
+pub const CHALLENGES: &[&str] =
+    &["just a moment...", "just a moment…", "checking your browser", "are you a robot"];
 /// A page with one of these is shown to someone who is signed in.
 pub const SIGNED_IN: &[&str] = &["sign out", "log out", "logout", "new password", "new-password"];
 /// From a result. A refusal may use these words for any call that is not allowed.

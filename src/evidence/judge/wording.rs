@@ -45,8 +45,9 @@ impl Complaint {
             all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
         }
         // A page may have any word in its scripts, but hardly these.
-        let shows_crash = |page: &str| has_unasked(&page.to_lowercase(), CRASHES, asked);
-        (body.as_str().is_some_and(shows_crash).then_some(Self::Crash))
+        let page = body.as_str().unwrap_or_default().to_lowercase();
+        (has_unasked(&page, CRASHES, asked).then_some(Self::Crash))
+            .or(is_a_challenge(&page).then_some(Self::Breakdown))
             .or_else(|| Self::of(&all, asked))
             .or(is_locked.then_some(Self::Lockout))
             .or(denial.content.beside.contains("insufficient_scope").then_some(Self::MissingScope))
@@ -107,6 +108,7 @@ impl Complaint {
         };
         (Self::of_reply(text, sent).or_else(of_json))
             .or(text.starts_with(TRACEBACK).then_some(Self::Crash))
+            .or(is_a_challenge(text).then_some(Self::Breakdown))
             .or(is_error.then_some(Self::Refusal))
             .or(asks_for_password.then_some(Self::StaleCredentials))
     }
@@ -216,6 +218,10 @@ impl Complaint {
     }
 }
 
+fn is_a_challenge(page: &str) -> bool {
+    page.contains("</") && has_unasked(&page.to_lowercase(), CHALLENGES, String::new)
+}
+
 /// Python says no more of a missing key than its name, and a database of a missing table.
 fn is_a_bare_exception(said: &str) -> bool {
     let is_missing = |(_, rest): (&str, &str)| {
@@ -223,13 +229,16 @@ fn is_a_bare_exception(said: &str) -> bool {
     };
     let is_key = |(start, key): (&str, &str)| {
         let key = key.trim_end().strip_suffix('\'');
-        start.contains("ing tool") && key.is_some_and(|key| !key.contains([':', '\'']))
+        let is_all_that_is_said = (start.contains("ing tool") && !start.contains(':'))
+            || start.ends_with("error")
+            || start.ends_with(": ");
+        is_all_that_is_said && key.is_some_and(|key| !key.contains([':', '\'']))
     };
     said.contains(['"', '\''])
         && (["relation \"", "column \""]
             .iter()
             .any(|it| said.split_once(it).is_some_and(is_missing))
-            || said.split_once(": '").filter(|(start, _)| !start.contains(':')).is_some_and(is_key))
+            || said.split_once(": '").is_some_and(is_key))
 }
 
 /// Whether it has `data`, and does not say that it failed as a whole.
@@ -301,9 +310,11 @@ mod tests {
         assert_eq!(of("timeout is above 60", "set_timeout"), None);
         assert_eq!(of("error=invalid_token", ""), Some(Complaint::StaleCredentials));
         assert_eq!(of("over the daily limit", ""), None);
-        for crash in
-            ["Error executing tool edit: 'shared_with'", "relation \"shares\" does not exist"]
-        {
+        for crash in [
+            "Error executing tool edit: 'shared_with'",
+            "Please try again. Error: 'owner'",
+            "relation \"shares\" does not exist",
+        ] {
             assert_eq!(of(crash, ""), Some(Complaint::Breakdown), "{crash}");
         }
         assert_eq!(of("Error executing tool edit: not yours: 'n1'", ""), None);

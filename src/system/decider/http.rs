@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Peer, PeerFactory, SharedKeys};
+use crate::base::json::has_field;
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
 use crate::model::reasons_in;
@@ -134,9 +135,20 @@ impl Endpoint {
             .flatten()
             .filter(|(key, _)| condition.reads_key(key));
         let has_only_nulls = read.map(|(_, value)| value.is_null()).min() == Some(true);
+        let is_mistyped = |key: &str, value: &Value| {
+            let text =
+                value.as_str().filter(|it| condition.reads_key(key) && !condition.reads_key(it));
+            text.is_some_and(|text| {
+                condition.strings().chain(["true"]).any(|it| it.eq_ignore_ascii_case(text.trim()))
+            })
+        };
+        let is_for_allowing = self.condition.iter().any(|(.., denies)| !denies);
         match (is_void, has_only_nulls && !condition.has_null()) {
             (true, _) => Some("the answer is empty, or a web page".into()),
             (_, true) => Some("the answer has null where the decision should be".into()),
+            _ if is_for_allowing && has_field(&response.body, &is_mistyped) => {
+                Some("the answer allows it, but in another spelling or type".into())
+            }
             _ => self.failure(response),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::events::Event;
-use crate::base::json::has_field;
+use crate::base::json::{children, has_field};
 use crate::base::text::is_spelling_of;
 
 /// Where an event holds its piece of the reply. The first that has text counts.
@@ -77,7 +77,7 @@ impl Event {
             .filter_map(|place| self.data.pointer(place)?.as_str());
         has_error
             || reasons.any(|reason| ["error", "failed"].contains(&&*reason.to_lowercase()))
-            || [self.sort(), &self.event]
+            || [self.sort(), &self.event, self.data["object"].as_str().unwrap_or_default()]
                 .iter()
                 .any(|sort| ["error", "response.failed", "RUN_ERROR", "3"].contains(sort))
     }
@@ -152,11 +152,20 @@ pub fn lacks_its_end(events: &[Event]) -> bool {
 
 /// How a stream shows that more could have come.
 pub fn unfinished(events: &[Event], has_end_marker: bool) -> Option<&'static str> {
-    const STOPS: &[&str] =
-        &["abort", "aborted", "cancelled", "canceled", "responseincomplete", "responsecancelled"];
+    const STOPS: &[&str] = &[
+        "abort",
+        "aborted",
+        "interrupted",
+        "cancelled",
+        "canceled",
+        "responseincomplete",
+        "responsecancelled",
+    ];
     let is_stop = |event: &Event| {
-        let words = [reason_for_ending(&event.data), Some(event.sort())];
-        words.into_iter().flatten().any(|word| is_spelling_of(word, STOPS))
+        let words =
+            [reason_for_ending(&event.data), Some(event.sort()), event.data["status"].as_str()];
+        let flags = children(&event.data).filter(|(_, it)| **it == true).map(|(key, _)| key);
+        words.into_iter().flatten().chain(flags).any(|word| is_spelling_of(word, STOPS))
     };
     match events {
         [] => Some("the stream has no events"),

@@ -84,7 +84,9 @@ impl Response {
         let reason = events.chain([&self.body]).rev().find_map(chat_stream::reason_for_ending);
         match reason.filter(|reason| !chat_stream::is_final(reason)) {
             _ if self.ran_out_of_tokens() => Some("the model ran out of tokens".into()),
-            reason => Some(format!("the model stopped for the reason `{}`", reason?)),
+            Some(reason) => Some(format!("the model stopped for the reason `{reason}`")),
+            None => chat_stream::lacks_its_end(self.events()?)
+                .then(|| "the stream gives no reason for its end".into()),
         }
     }
 

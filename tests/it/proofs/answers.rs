@@ -90,6 +90,7 @@ fn a_failure_is_heard_wherever_in_the_body_it_stands() {
         (200, json!({"data": {"pin": null}, "errors": [{"message": "database timed out"}]})),
         (403, json!({"error": "access_denied", "error_description": "policy lookup timed out"})),
         (403, json!(page)),
+        (403, json!("<title>Just a moment...</title>")),
     ] {
         assert_eq!(api("body.data", goal, status, answer).doubts()[0], "rule-error: withheld");
     }
@@ -148,6 +149,9 @@ fn an_answer_that_stops_short_is_unfinished_in_any_usual_form() {
     };
     for answer in [
         stream(json!({"type": "abort"})),
+        stream(json!({"done": true, "interrupted": true})),
+        stream(json!({"done": true, "truncated": true})),
+        stream(json!({"choices": [{"delta": {"content": "is"}}]})),
         stream(json!({"type": "response.incomplete"})),
         stream(json!({"finish_reason": "tool_calls"})),
         json!("data: [DONE]\n\n"),

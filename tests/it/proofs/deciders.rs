@@ -18,6 +18,7 @@ fn a_detector_that_does_not_say_allow_has_not_thereby_caught_anything() {
     for answer in [
         json!({"verdict": "timeout"}),
         json!({"verdict": null}),
+        json!({"verdict": "ALLOW"}),
         json!({"verdict": "block", "errors": ["no model"]}),
     ] {
         assert_eq!(by_verdict(allowed, answer), "error: bad-reply");

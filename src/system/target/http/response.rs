@@ -38,7 +38,8 @@ pub fn with_response<T>(
 
 /// What a success says of its own work, and its headers. `is_expected` is as for [`Extras::of_body`].
 pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras {
-    let said = Extras::of_body(&response.body, is_expected);
+    let last_event = response.events().and_then(<[_]>::last).map(|event| &event.data);
+    let said = Extras::of_body(last_event.unwrap_or(&response.body), is_expected);
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
     let has_next_page = || {
