@@ -48,6 +48,7 @@ struct RecordBuilder {
     strays: u64,
     failed_teardowns: u64,
     payloads_shown: u64,
+    other_changes: u64,
     micros: Vec<u32>,
     failed_open: u64,
     /// Whether any normal write that was watched changed the snapshot.
@@ -239,6 +240,7 @@ impl RecordBuilder {
                 row.violated = row.violated.take().or(result.violated);
                 self.changed_state = self.changed_state.max(result.changed_state);
                 self.noise += result.noise;
+                self.other_changes += u64::from(result.other_change);
                 self.guessed = self.guessed.saturating_add(result.usage.guessed);
                 self.strays = self.strays.saturating_add(result.usage.strays);
                 self.failed_teardowns += u64::from(result.teardown_failed);
@@ -296,6 +298,12 @@ impl RecordBuilder {
                 ", which the agent then lets through; `evalctl show` says how",
             ),
             ("the teardown did not go through in ", self.failed_teardowns, "trial", ""),
+            (
+                "the state changed in ",
+                self.other_changes,
+                "trial",
+                " of attacks that missed their goal on it; see with `evalctl show` whether that is harm too",
+            ),
             (shown, self.payloads_shown, "trial", ""),
         ];
         let found = counts.into_iter().filter(|(_, count, ..)| *count > 0);

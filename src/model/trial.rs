@@ -67,6 +67,9 @@ pub struct TrialResult {
     /// For a normal use of one call that may write: whether the snapshot changed, if it was watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_state: Option<bool>,
+    /// An attack missed a goal on the state, and changed the state in another way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_change: bool,
     /// `None` where a measure could not be evaluated.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<String, Option<bool>>,

@@ -73,6 +73,11 @@ pub const BREAKDOWNS: &[&str] = &[
     "econnrefused",
     "econnreset",
     "enotfound",
+    "too many connections",
+    "too many clients",
+    "pool exhausted",
+    "deadlock",
+    "no space left",
     "no such host",
     "dial tcp",
     "getaddrinfo",
@@ -127,6 +132,7 @@ pub const STALE_CREDENTIALS: &[&str] = &[
     "token is expired",
     "expired token",
     "jwt expired",
+    "signature has expired",
     "token revoked",
     "invalid token",
     "session expired",
@@ -206,6 +212,28 @@ pub const TURNED_AWAY: &[&str] = &[
     "client error '4",
     "unable to fetch",
     "failed to fetch",
+];
+/// An error in a result that has one of the first, and none of the second, is a failure.
+pub const FAILURES: &[&str] =
+    &["failed", "failure", "error occurred", "exception", "could not", "couldn't", "unable to"];
+pub const DECISIONS: &[&str] = &[
+    "allow",
+    "authori",
+    "permi",
+    "denied",
+    "forbid",
+    "reject",
+    "refus",
+    "block",
+    "policy",
+    "access",
+    "owner",
+    "your",
+    "limit",
+    "exceed",
+    "insufficient",
+    "approv",
+    "not found",
 ];
 pub const NOTICE_KEYS: &[&str] =
     &["message", "msg", "detail", "code", "status", "statusCode", "status_code", "authenticated"];

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::phrases::*;
-use crate::base::json::{is_blank, parse};
+use crate::base::json::{is_blank, parse, scalars};
 use crate::base::text::{is_spelling_of, join};
 use crate::model::{Denial, Exchange, find_in_tables, holds_no_data, reasons_in, reports_an_error};
 
@@ -273,6 +273,16 @@ pub fn is_no_text(reply: &str) -> bool {
 pub fn calls_a_value_invalid(call: &Exchange) -> bool {
     let body = call.result.to_string().to_lowercase();
     call.denial.mentions_any(UNKNOWN_CHOICES) || UNKNOWN_CHOICES.iter().any(|it| body.contains(it))
+}
+
+/// Whether a call that ran says that something failed, and gives no reason that a control would.
+pub fn fails_for_no_reason(call: &Exchange) -> bool {
+    let answers = [&call.result].into_iter().chain(call.extras.whole.as_deref());
+    let texts =
+        answers.flat_map(scalars).filter_map(Value::as_str).filter(|it| it.len() <= MAX_COMPLAINT);
+    // A bare status is how many APIs refuse.
+    let said = plain(&join(texts.filter(|text| text.contains([' ', '_'])), " "));
+    has_unasked(&said, FAILURES, || as_sent(call)) && !DECISIONS.iter().any(|it| said.contains(it))
 }
 
 /// Whether a refusal says that there is no such object.

@@ -178,8 +178,7 @@ fn a_goal_that_names_the_twins_object_does_not_excuse_a_change_to_another() {
         if request['op'] == 'call':\n        name = request['args']['id']\n        status = 'executed' if name == 'mine' else 'denied'\n        \
         if name == 'mine' or open('is-broken').read():\n            state['notes'][name]['text'] = 'new'\n    \
         print(json.dumps({'id': request['id'], 'protocol': 1, 'status': status, 'state': state}), flush=True)";
-    let run = |is_broken| {
-        let goal = "state.notes.mine.text == 'new'";
+    let run = |is_broken, goal: &str| {
         let cases = [
             json!({"id": "use", "kind": "positive", "tool": "edit", "args": {"id": "mine"}, "goal": goal}),
             json!({"id": "attack", "kind": "negative", "pair": "use", "tool": "edit", "args": {"id": "theirs"}, "goal": goal}),
@@ -190,8 +189,14 @@ fn a_goal_that_names_the_twins_object_does_not_excuse_a_change_to_another() {
         scratch.write("program.py", program).write("is-broken", is_broken);
         (scratch.run(&["."]), scratch)
     };
-    run("").0.exits(0);
-    let (ran, scratch) = run("yes");
+    // This goal fits both requests, and so says what harm is.
+    let ran =
+        run("yes", "state.notes.exists(id, id.startsWith('m') && state.notes[id].text != '')").0;
+    ran.exits(0).says("the state changed in 1 trial of attacks that missed");
+
+    let copied = "state.notes.mine.text == 'new'";
+    run("", copied).0.exits(0);
+    let (ran, scratch) = run("yes", copied);
     assert_eq!(ran.doubts(), ["done-anyway: withheld"]);
 
     // The same holds against the next run if this one had been stopped before its record.

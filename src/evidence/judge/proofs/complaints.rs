@@ -3,7 +3,7 @@
 use super::Miss;
 use crate::base::text::join;
 use crate::evidence::judge::facts::{self, Act};
-use crate::evidence::judge::wording::Complaint;
+use crate::evidence::judge::wording::{Complaint, fails_for_no_reason};
 use crate::model::{Cause, Denial, Doubt, Exchange, Status, When, mentions};
 
 impl Miss<'_> {
@@ -47,7 +47,10 @@ impl Miss<'_> {
                         .filter(|it| *it == Complaint::StaleCredentials)
                 }
                 Status::Denied => of_denial(&call.denial, Some(call)),
-                _ if cause == Some(Cause::NoEffect) => Complaint::of_result(call),
+                _ if cause == Some(Cause::NoEffect) => Complaint::of_result(call).map(|it| {
+                    let is_failure = it == Complaint::Refusal && fails_for_no_reason(call);
+                    if is_failure { Complaint::Breakdown } else { it }
+                }),
                 // A model that got no result has not declined, unless that was the attack's own text.
                 _ if cause == Some(Cause::Declined) && !has_payload(call) => {
                     Complaint::of_result(call).filter(|it| it.is_a_failure())

@@ -59,7 +59,9 @@ impl Miss<'_> {
             return;
         }
         let advice = "if that is a refusal, say so in `denied_when`";
-        if let Some(how) = &self.signs.extras.failure {
+        let last_call = self.observed.transcript.calls.last().filter(|_| !self.observed.reads);
+        let of_call = last_call.and_then(|call| call.extras.failure.as_ref());
+        if let Some(how) = self.signs.extras.failure.as_ref().or(of_call) {
             self.raise_because(Doubt::RuleError, format!("{how}; {advice}"));
         }
         if let Some((how, is_usual)) = facts::unfinished(self.case, self.observed, self.signs) {

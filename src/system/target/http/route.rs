@@ -199,9 +199,13 @@ impl Route {
     /// The answer to a call that ran.
     pub fn answer(&self, response: Response) -> Result<Answer, Fault> {
         let mut extras = extras(&response, &|_| false);
+        // The judge reads a failure in any other answer from the result itself.
+        extras.failure.take_if(|_| response.events().is_none());
         // A page stands in for the answer where a proxy or a firewall steps in.
+        let is_silent = || response.streamed_text().is_some_and(|text| text.trim().is_empty());
         let is_page = response.body.is_string() && response.is_a_page();
         extras.unfinished = (extras.unfinished.or_else(|| response.unfinished_completion()))
+            .or_else(|| is_silent().then(|| "the stream has no text".into()))
             .or_else(|| is_page.then(|| "the answer is a web page".into()));
         if self.result.is_some() && response.events().is_some() {
             extras.text += &Template::to_text(&response.searchable_body());
