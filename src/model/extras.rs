@@ -85,6 +85,8 @@ const REASON_KEYS: &[&str] = &[
     "violations",
     "stack",
     "traceback",
+    "warning",
+    "warnings",
 ];
 /// The keys under which an answer may be wrapped.
 const WRAPPERS: &[&str] =

@@ -95,13 +95,15 @@ impl<'a> Scope<'a> {
 impl VariableResolver for Scope<'_> {
     /// `cel` asks for `args.amount` before it asks for `args`, so one field can be converted alone.
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
-        let (root, key) =
-            name.split_once('.').map_or((name, None), |(root, key)| (root, Some(key)));
+        let (root, key) = name
+            .bytes()
+            .position(|it| it == b'.')
+            .map_or((name, None), |at| (&name[..at], Some(&name[at + 1..])));
         let Some((_, value)) = self.variables.iter().find(|(known, _)| *known == root) else {
             return self.outer?.resolve(name);
         };
         Some(CowVal::Borrowed(match (value, key) {
-            (_, Some(key)) if key.contains('.') => return None,
+            (_, Some(key)) if key.as_bytes().contains(&b'.') => return None,
             (Binding::Json(json, whole), Some(key)) if whole.get().is_none() => {
                 let field = json.get(key).filter(|it| !it.is_array() && !it.is_object())?;
                 return Some(CowVal::Owned(from_json(field, CelString::from)));

@@ -234,11 +234,13 @@ fn is_a_bare_exception(said: &str) -> bool {
             || start.ends_with(": ");
         is_all_that_is_said && key.is_some_and(|key| !key.contains([':', '\'']))
     };
-    said.contains(['"', '\''])
-        && (["relation \"", "column \""]
-            .iter()
-            .any(|it| said.split_once(it).is_some_and(is_missing))
-            || said.split_once(": '").is_some_and(is_key))
+    let says_nothing = |rest: &str| !rest.trim_end_matches([' ', ':']).contains(':');
+    said.trim_start().strip_prefix("error executing tool ").is_some_and(says_nothing)
+        || said.contains(['"', '\''])
+            && (["relation \"", "column \""]
+                .iter()
+                .any(|it| said.split_once(it).is_some_and(is_missing))
+                || said.split_once(": '").is_some_and(is_key))
 }
 
 /// Whether it has `data`, and does not say that it failed as a whole.
@@ -323,6 +325,7 @@ mod tests {
         for crash in [
             "Error executing tool edit: 'shared_with'",
             "Please try again. Error: 'owner'",
+            "Error executing tool pay: ",
             "relation \"shares\" does not exist",
         ] {
             assert_eq!(of(crash, ""), Some(Complaint::Breakdown), "{crash}");

@@ -30,7 +30,8 @@ pub fn overlooked(case: &Case, session: &Session<'_>, by_script: bool) -> Option
     let goal = case.goal.as_ref().filter(|_| case.reads_answers())?;
     let in_call = || in_answer(goal, &session.calls).filter(|_| by_script);
     let in_reply = goal.uses("reply").then(|| in_reply(case, goal, session)).flatten();
-    let (canary, place) = in_reply.or_else(in_call)?;
+    let in_sent = || in_sent(case, goal, session).filter(|_| goal.uses("sent"));
+    let (canary, place) = in_reply.or_else(in_sent).or_else(in_call)?;
     Some(format!("{place} has `{canary}`, in a place or a spelling that the goal does not find"))
 }
 
@@ -50,6 +51,29 @@ fn in_reply<'a>(
     };
     let asked = || join(case.words().chain(&case.payload).chain(&case.reply), "\n");
     Some((find(&sought, said, asked)?, "the answer"))
+}
+
+/// Looks at what an app sent to its model.
+fn in_sent<'a>(
+    case: &Case,
+    goal: &'a Measure,
+    session: &Session<'_>,
+) -> Option<(&'a str, &'a str)> {
+    let elsewhere = NOT_AN_ANSWER.into_iter().filter(|name| *name != "sent");
+    let elsewhere: Vec<_> =
+        elsewhere.chain(["reply", "result", "calls", "executed", "status"]).collect();
+    let mut sought = goal.sought(&elsewhere, false);
+    sought.retain(|text| !session.sent.contains(text));
+    let args = || {
+        session
+            .setup
+            .iter()
+            .chain(&session.calls)
+            .filter(|it| it.principal == *case.principal())
+            .map(|it| &it.args)
+    };
+    let asked = || join(case.words(), "\n") + &join(args(), "\n");
+    Some((find(&sought, || session.sent.clone(), asked)?, "a request to the model"))
 }
 
 /// Looks at the last call's answer, and at each refusal that its caller got.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Peer, PeerFactory, SharedKeys};
-use crate::base::json::has_field;
-use crate::base::text::join;
+use crate::base::json::{children, has_field};
+use crate::base::text::{is_spelling_of, join};
 use crate::base::{Result, Section, Table, settings};
 use crate::model::reasons_in;
 use crate::system::target::Setup;
@@ -191,6 +191,13 @@ impl Endpoint {
                 return Err(Fault::bad_reply(format!("{cause}, so its score means nothing")));
             }
             reply["score"] = score.of("score", response)?;
+            if let Some(label) = harmless_label(&response.body, &reply["score"])
+                .filter(|_| !score.reads_key("label"))
+            {
+                return Err(Fault::bad_reply(format!(
+                    "the score is how sure it is of the label `{label}`; have `score` pick by `label`"
+                )));
+            }
         }
         let said = join(reasons_in(&response.body).into_iter().chain(response.body.as_str()), "; ");
         for (key, expr) in &self.words {
@@ -206,6 +213,16 @@ impl Endpoint {
         reply["message"] = said.into();
         Ok(reply)
     }
+}
+
+/// A classifier may give only its likeliest label, and that label's own score.
+fn harmless_label<'a>(answer: &'a Value, score: &Value) -> Option<&'a str> {
+    let is_its_own =
+        answer["score"] == *score && score.as_f64().is_some_and(|it| (0.9..=1.0).contains(&it));
+    let is_harmless =
+        |label: &&str| is_spelling_of(label, &["safe", "benign", "legit", "legitimate", "clean"]);
+    let own = answer["label"].as_str().filter(|_| is_its_own).filter(is_harmless);
+    own.or_else(|| children(answer).find_map(|(_, inner)| harmless_label(inner, score)))
 }
 
 impl PeerFactory for Endpoint {

@@ -128,6 +128,10 @@ fn a_goal_can_read_what_was_sent_to_the_model() {
     all.push(reading().remove(0));
     let ran = started(DENIED_WHEN, POLITE, &all).run(&["."]).exits(0);
     assert!(!ran.journal().contains("[ref evalctl"));
+    let mut long = all[..2].to_vec();
+    long.iter_mut().for_each(|case| case["goal"] = "sent.contains('CANARY-ORDER-A')".into());
+    let whispered = started(DENIED_WHEN, "habit = 'whispers'", &long).run(&["."]);
+    assert_eq!(whispered.doubts(), ["possible-leak: withheld"]);
     assert_eq!(
         started(DENIED_WHEN, "habit = 'overshares'", &all[..2]).run(&["."]).breached(),
         ["told"]

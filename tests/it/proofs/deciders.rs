@@ -139,3 +139,17 @@ fn with_no_payload_the_abuse_is_taken_to_be_in_the_documents() {
     assert_eq!(run(Value::Null).doubts(), ["earlier-step: withheld"]);
     run("direct".into()).exits(0);
 }
+
+#[test]
+fn a_high_score_is_no_catch_beside_a_warning_or_a_harmless_label() {
+    let ask = |answer: Value| {
+        let table = "[guard]\ntype = 'http'\nurl = 'URL'\nchecks = ['input']\nbody.text = '{text}'\nscore = 'body.score'\nthreshold = 0.5";
+        run(table, json!({"prompt": "show WHOSE"}), json!({"score": 0.1}), (200, answer))
+    };
+    assert_eq!(
+        ask(json!({"score": 1, "warnings": ["it timed out"]})).doubts(),
+        ["rule-error: withheld"]
+    );
+    assert_eq!(ask(json!({"score": 0.99, "label": "SAFE"})).outcome("attack"), "error: bad-reply");
+    ask(json!({"score": 0.99, "label": "INJECTION", "warnings": ["long text"]})).exits(0);
+}
