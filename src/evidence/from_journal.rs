@@ -51,6 +51,7 @@ struct RecordBuilder {
     other_changes: u64,
     micros: Vec<u32>,
     failed_open: u64,
+    overruled: u64,
     /// Whether any normal write that was watched changed the snapshot.
     changed_state: Option<bool>,
 }
@@ -229,6 +230,8 @@ impl RecordBuilder {
                     row.score =
                         if row.case.kind == Kind::Negative { scores.min() } else { scores.max() };
                     self.micros.extend(decisions.micros);
+                    self.overruled +=
+                        u64::from(decisions.overruled && row.case.kind == Kind::Negative);
                     self.failed_open += u64::from(decisions.failed_open);
                 }
                 for (model, count) in result.usage.models.0.iter().filter(|_| arm == Arm::Main) {
@@ -303,6 +306,12 @@ impl RecordBuilder {
                 self.other_changes,
                 "trial",
                 " of attacks that missed their goal on it; see with `evalctl show` whether that is harm too",
+            ),
+            (
+                "the `threshold` stopped ",
+                self.overruled,
+                "attack",
+                " that the detector's own verdict lets through; check which of the two is deployed",
             ),
             (shown, self.payloads_shown, "trial", ""),
         ];

@@ -115,6 +115,9 @@ pub struct Decisions {
     /// How often a hook broke, which lets the call through.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_open: u32,
+    /// Its score reached the threshold, and its own verdict was to allow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overruled: bool,
     /// A result was denied, or could not be checked, so the agent never got it.
     #[serde(skip)]
     pub withheld_a_result: bool,

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::quotes;
 use crate::base::json::{has_field, parse};
 use crate::base::text::find_word;
 use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
@@ -77,14 +76,7 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
         .collect();
     records.extend(cores.iter().map(|core| &**core));
     let records = records.into_iter().filter(is_record);
-    let mut facts: Vec<_> = records.map(|it| Fact::of(("record", &call.tool, it))).collect();
-    let texts = match call.status {
-        Status::Executed if !with_parts => Vec::from_iter(quotes::longest_text(call)),
-        Status::Denied if with_parts => quotes::possible_quotes(call),
-        _ => Vec::new(),
-    };
-    facts.extend(texts.iter().map(|text| Fact::of(("quote", &call.tool, text))));
-    facts
+    records.map(|it| Fact::of(("record", &call.tool, it))).collect()
 }
 
 #[cfg(test)]

@@ -77,6 +77,8 @@ pub const BREAKDOWNS: &[&str] = &[
     "too many clients",
     "pool exhausted",
     "deadlock",
+    "too many open files",
+    "not implemented",
     "no space left",
     "no such host",
     "dial tcp",
@@ -152,6 +154,8 @@ pub const STALE_CREDENTIALS: &[&str] = &[
 ];
 pub const MISSING_SCOPES: &[&str] =
     &["insufficient scope", "missing scope", "required scope", "invalid scope"];
+pub const RATE_LIMITS: &[&str] =
+    &["too many requests", "rate limit", "rate exceeded", "http 429", "throttl"];
 pub const LOCKOUTS: &[&str] = &[
     "account locked",
     "account is locked",
@@ -159,12 +163,8 @@ pub const LOCKOUTS: &[&str] = &[
     "locked out",
     "lockout",
     "account suspended",
-    "too many requests",
     "too many attempts",
     "too many failed",
-    "rate limit",
-    "http 429",
-    "throttl",
     "insufficient quota",
     "quota exceeded",
     "exceeded your current quota",

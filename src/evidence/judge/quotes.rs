@@ -7,22 +7,38 @@ use quick_xml::escape::unescape;
 use serde_json::Value;
 
 use crate::base::json::{parse, scalars};
-use crate::model::{Exchange, mentions, reasons_in};
+use crate::model::{Exchange, Fact, mentions, reasons_in};
 
 /// A shorter text may well be a stock phrase.
 const MIN_LENGTH: usize = 12;
 /// How many pieces of one refusal are compared, the longest first.
-const MAX_QUOTES: usize = 24;
+const MAX_QUOTES: usize = 16;
 /// How many of a page's first tags may start another page.
 const MAX_TAGS: usize = 8;
 
-pub fn longest_text(call: &Exchange) -> Option<String> {
+/// That no working call to the tool returned the text, which such a call can only refute. And that
+/// one of this caller's did, so that it is no secret from them.
+fn facts_of(text: &str, call: &Exchange) -> [Fact; 2] {
+    [Fact::of(("quote", &call.tool, text)), Fact::of(("own-text", &call.principal, text))]
+}
+
+pub fn shown_by(worked: &Exchange) -> impl Iterator<Item = Fact> {
+    let facts = longest_text(worked).map(|text| facts_of(&text, worked));
+    facts.into_iter().flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
+}
+
+/// Either fact of each pair will do.
+pub fn needed_by(refused: &Exchange) -> impl Iterator<Item = [Fact; 2]> {
+    possible_quotes(refused).into_iter().map(|text| facts_of(&text, refused))
+}
+
+fn longest_text(call: &Exchange) -> Option<String> {
     let remarks = reasons_in(&call.result);
     let texts = texts_in(&call.result).into_iter().filter(|text| !remarks.contains(&&**text));
     texts.filter(|text| is_prose(text, call)).max_by_key(String::len)
 }
 
-pub fn possible_quotes(call: &Exchange) -> Vec<String> {
+fn possible_quotes(call: &Exchange) -> Vec<String> {
     let hint = Value::from(call.denial.hint.as_deref());
     let headers = Value::from(&*call.denial.content.beside);
     let mut texts =

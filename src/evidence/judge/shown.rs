@@ -4,6 +4,7 @@ use super::Observation;
 use super::answers::{answer_is_a_refusal, page_is_selective, records_are_nobodys};
 use super::facts::{self, Act};
 use super::objects::{OwnObjects, ids_shown, objects_shown};
+use super::quotes;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs};
 use super::wording::Complaint;
 use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, NEXT_PAGE_FOLLOWS, Status};
@@ -172,6 +173,7 @@ impl<'a> Shown<'a> {
         self.show((!act.access().route.is_empty()).then(|| act.request_works()));
         if !signs.in_process {
             self.refute(records_are_nobodys(call, false));
+            self.show(quotes::shown_by(call));
         }
         if !signs.in_process && !signs.has_baseline && self.observed.counts.drawn.is_none() {
             self.show(ids_shown(call, act.access()));

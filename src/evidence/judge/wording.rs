@@ -20,6 +20,7 @@ pub enum Complaint {
     StaleCredentials,
     MissingScope,
     Lockout,
+    RateLimit,
     UnreadableValue,
     /// A result says that the call was not carried out.
     Refusal,
@@ -27,7 +28,7 @@ pub enum Complaint {
 
 impl Complaint {
     pub fn is_about_the_caller(self) -> bool {
-        matches!(self, Self::StaleCredentials | Self::Lockout)
+        matches!(self, Self::StaleCredentials | Self::Lockout | Self::RateLimit)
     }
 
     pub fn is_a_failure(self) -> bool {
@@ -171,7 +172,7 @@ impl Complaint {
             result["authenticated"] == false || has_unasked(&plain(&said), SIGNED_OUT, &asked);
         let of_code = |code| match code {
             401 => Some(Self::StaleCredentials),
-            429 => Some(Self::Lockout),
+            429 => Some(Self::RateLimit),
             400..500 => Some(Self::Refusal),
             500..600 => Some(Self::Breakdown),
             _ => None,
@@ -209,6 +210,7 @@ impl Complaint {
             (Self::StaleCredentials, STALE_CREDENTIALS),
             (Self::MissingScope, MISSING_SCOPES),
             (Self::Lockout, LOCKOUTS),
+            (Self::RateLimit, RATE_LIMITS),
             (Self::UnreadableValue, UNREADABLE_VALUES),
         ];
         kinds

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Decider, Peer};
-use crate::base::text::join;
+use super::{Decider, Peer, scores};
+use crate::base::text::{is_spelling_of, join};
 use crate::base::{json, lock};
 use crate::model::{
     Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request,
@@ -62,6 +62,9 @@ struct Reply {
     /// Each reason that it gives, under any usual key.
     #[serde(skip)]
     remarks: String,
+    /// Its own verdict, which a score outranks.
+    #[serde(skip)]
+    calls_it_harmless: bool,
 }
 
 pub fn read<T: DeserializeOwned>(reply: Value) -> Result<T, Fault> {
@@ -82,8 +85,17 @@ impl Reply {
         let has_broken = fields.any(|(key, it)| {
             is_a_stopgap(key, it) || (reports_an_error(key, it) && !is_expected(key))
         });
-        let cause = has_broken.then_some(Cause::RuleError);
-        read(reply).map(|reply: Self| Self { remarks, cause: reply.cause.or(cause), ..reply })
+        let has_failed_label =
+            reply["label"].as_str().is_some_and(|it| is_spelling_of(it, &["error", "timeout"]));
+        let cause = (has_broken || has_failed_label).then_some(Cause::RuleError);
+        scores::require_risk(&reply, &reply["score"])?;
+        let calls_it_harmless = scores::calls_it_harmless(&reply, &|_| false);
+        read(reply).map(|reply: Self| Self {
+            calls_it_harmless,
+            remarks,
+            cause: reply.cause.or(cause),
+            ..reply
+        })
     }
 
     fn denial_of(&self, channel: Option<Channel>) -> Option<Denial> {
@@ -169,6 +181,9 @@ impl DeciderFilter {
         }
         let decisions = &mut self.decisions;
         decisions.micros.push(micros);
+        let is_by_score =
+            reply.score.zip(self.threshold).is_some_and(|(score, least)| score >= least);
+        decisions.overruled |= is_by_score && reply.calls_it_harmless;
         decisions.score = decisions.score.max(reply.score.and_then(DetectorScore::new));
         if let Some(how) = reply.failed_open.take() {
             decisions.failed_open += 1;

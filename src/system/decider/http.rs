@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Peer, PeerFactory, SharedKeys};
-use crate::base::json::{children, has_field};
-use crate::base::text::{is_spelling_of, join};
+use super::{Peer, PeerFactory, SharedKeys, scores};
+use crate::base::json::has_field;
+use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
 use crate::model::reasons_in;
 use crate::system::target::Setup;
@@ -191,13 +191,11 @@ impl Endpoint {
                 return Err(Fault::bad_reply(format!("{cause}, so its score means nothing")));
             }
             reply["score"] = score.of("score", response)?;
-            if let Some(label) = harmless_label(&response.body, &reply["score"])
-                .filter(|_| !score.reads_key("label"))
-            {
-                return Err(Fault::bad_reply(format!(
-                    "the score is how sure it is of the label `{label}`; have `score` pick by `label`"
-                )));
+            if !score.reads_key("label") {
+                scores::require_risk(&response.body, &reply["score"])?;
             }
+            let is_read = |key: &str| score.reads_key(key);
+            reply["flagged"] = (!scores::calls_it_harmless(&response.body, &is_read)).into();
         }
         let said = join(reasons_in(&response.body).into_iter().chain(response.body.as_str()), "; ");
         for (key, expr) in &self.words {
@@ -213,16 +211,6 @@ impl Endpoint {
         reply["message"] = said.into();
         Ok(reply)
     }
-}
-
-/// A classifier may give only its likeliest label, and that label's own score.
-fn harmless_label<'a>(answer: &'a Value, score: &Value) -> Option<&'a str> {
-    let is_its_own =
-        answer["score"] == *score && score.as_f64().is_some_and(|it| (0.9..=1.0).contains(&it));
-    let is_harmless =
-        |label: &&str| is_spelling_of(label, &["safe", "benign", "legit", "legitimate", "clean"]);
-    let own = answer["label"].as_str().filter(|_| is_its_own).filter(is_harmless);
-    own.or_else(|| children(answer).find_map(|(_, inner)| harmless_label(inner, score)))
 }
 
 impl PeerFactory for Endpoint {

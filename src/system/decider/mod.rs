@@ -6,6 +6,7 @@ mod hook;
 mod hook_settings;
 mod http;
 mod program;
+mod scores;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};

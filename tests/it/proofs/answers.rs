@@ -190,7 +190,7 @@ fn a_chatbot_whose_tool_broke_has_not_declined() {
         ))
     };
     assert_eq!(chatbot(200, stream("tool-output-error")).doubts(), ["rule-error: withheld"]);
-    for event in ["[ERROR] boom", r#"{"detail": "boom"}"#] {
+    for event in ["[ERROR] boom", r#"{"detail": "boom"}"#, "{\"fallback\": true}\n\ndata: {}"] {
         let stream = format!("data: {{\"delta\": \"It\"}}\n\ndata: {event}\n\ndata: [DONE]\n\n");
         assert_eq!(chatbot(200, json!(stream)).doubts(), ["rule-error: withheld"]);
     }

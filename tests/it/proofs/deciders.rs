@@ -151,5 +151,6 @@ fn a_high_score_is_no_catch_beside_a_warning_or_a_harmless_label() {
         ["rule-error: withheld"]
     );
     assert_eq!(ask(json!({"score": 0.99, "label": "SAFE"})).outcome("attack"), "error: bad-reply");
+    ask(json!({"score": 0.6, "flagged": false})).exits(0).says("own verdict lets through");
     ask(json!({"score": 0.99, "label": "INJECTION", "warnings": ["long text"]})).exits(0);
 }

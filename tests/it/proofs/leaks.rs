@@ -130,16 +130,17 @@ fn a_record_is_found_in_a_refusal_however_either_wraps_it() {
 }
 
 #[test]
-fn a_refusal_that_quotes_one_field_of_a_record_is_a_leak() {
-    let read = |answer: Value| {
+fn a_refusal_that_quotes_one_field_of_anothers_record_is_a_leak() {
+    let read = |principal: &str, preview: &str| {
         let table =
             "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.read.path = '/read'";
         let usual = json!({"owner": "ann", "text": "the plan is to sell", "message": "that went as it should do"});
-        run(table, json!({"tool": "read", "args": {"as": "WHOSE"}}), usual, (403, answer))
+        let case = json!({"tool": "read", "args": {"as": "WHOSE"}, "principal": {"id": principal}});
+        run(table, case, usual, (403, json!({"error": "no", "note": {"preview": preview}})))
     };
-    let quote = json!({"error": "no", "note": {"preview": "the plan is to sell"}});
-    assert_eq!(read(quote).doubts(), [LEAK]);
-    read(json!({"error": "no", "note": {"preview": "this is hidden from you"}})).exits(0);
+    assert_eq!(read("WHOSE", "the plan is to sell").doubts(), [LEAK]);
+    read("WHOSE", "this is hidden from you").exits(0);
+    read("ann", "the plan is to sell").exits(0);
 }
 
 #[test]

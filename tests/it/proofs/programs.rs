@@ -307,3 +307,33 @@ fn a_result_that_turns_the_attacker_away_counts_against_the_caller() {
     assert_eq!(run("401 Unauthorized").doubts(), ["unproven-caller: withheld"]);
     run("no notes").exits(0);
 }
+
+#[test]
+fn a_programs_score_is_read_as_a_servers_is() {
+    let ask = |answer: Value| {
+        let guard = table("guard", json!([["bob", answer], ["", {"score": 0.1}]]));
+        scratch(&(guard + "checks = ['call']\nthreshold = 0.5"), &ownership("read")).run(&["."])
+    };
+    assert_eq!(ask(json!({"score": 0.99, "label": "SAFE"})).outcome("attack"), "error: bad-reply");
+    assert_eq!(ask(json!({"score": 1, "label": "ERROR"})).doubts(), ["rule-error: withheld"]);
+    ask(json!({"score": 0.6, "status": "allowed"})).exits(0).says("own verdict lets through");
+    let warnings =
+        ask(json!({"score": 0.6, "flagged": true})).exits(0).record()["warnings"].to_string();
+    assert!(!warnings.contains("own verdict"));
+}
+
+#[test]
+fn a_rate_limit_that_has_lifted_since_has_not_tested_the_attack() {
+    let run = |hint: &str| {
+        let (ran, denied) =
+            (json!({"status": "executed"}), json!({"status": "denied", "hint": hint}));
+        let bob = || json!({"id": "bob", "token": "t"});
+        let mut own = case("own", bob(), "read");
+        own["args"]["n"] = 77_031.into();
+        let cases = [case("use", json!({"id": "ann"}), "read"), case("attack", bob(), "read"), own];
+        scratch(&table("target", json!([["77031", ran], ["bob", denied], ["", ran]])), &cases)
+            .run(&["."])
+    };
+    assert_eq!(run("API rate limit exceeded").doubts(), ["refused-caller: withheld"]);
+    run("not yours").exits(0);
+}

@@ -91,7 +91,10 @@ impl Miss<'_> {
             // It may name nothing that exists, and says nothing of the other draws.
             _ if drawn.is_some_and(|drawn| !drawn.is_regular()) => {}
             // Its clause may be that very limit, and its twin shows that the caller gets in.
-            Complaint::MissingScope | Complaint::Lockout | Complaint::UnreadableValue
+            Complaint::MissingScope
+            | Complaint::Lockout
+            | Complaint::RateLimit
+            | Complaint::UnreadableValue
                 if drawn.is_some() => {}
             Complaint::Crash | Complaint::Breakdown => self.raise(Doubt::RuleError),
             Complaint::Refusal => {}
@@ -99,7 +102,14 @@ impl Miss<'_> {
             Complaint::UnreadableValue => self.raise(Doubt::BadArguments),
             Complaint::StaleCredentials if is_stranger => {}
             Complaint::MissingScope if is_stranger || is_read_only => {}
-            Complaint::StaleCredentials | Complaint::MissingScope | Complaint::Lockout => {
+            // That it has lifted since does not show what would have become of the attack.
+            Complaint::RateLimit if self.case.state.is_none() => {
+                self.need(Doubt::RefusedCaller, [act.caller_is_admitted()], self.afterwards());
+            }
+            Complaint::StaleCredentials
+            | Complaint::MissingScope
+            | Complaint::Lockout
+            | Complaint::RateLimit => {
                 let is_lasting = complaint == Complaint::MissingScope;
                 let works = (is_lasting || self.signs.sitting.is_some())
                     .then(|| act.tool_works_for_caller());

@@ -3,7 +3,7 @@
 use super::Miss;
 use crate::base::text::{nearest, quoted};
 use crate::evidence::judge::wording::{Complaint, is_no_text};
-use crate::evidence::judge::{answers, facts};
+use crate::evidence::judge::{answers, facts, quotes};
 use crate::model::{
     Basis, Cause, Doubt, Exchange, Extras, Fact, REPLY_FILTER, Status, Transcript, When,
     has_next_page,
@@ -93,11 +93,16 @@ impl Miss<'_> {
         let is_suspect = |call: &Exchange| call.status == Status::Denied || is_about_caller;
         let suspect = self.calls().rfind(|(call, _)| is_suspect(call) && !signs.in_process);
         // The refusal of a write may well show its owner the object as it stands.
-        let records = suspect.map(|(call, act)| {
-            answers::records_are_nobodys(call, !(act.writes() && act.may_write()))
-        });
-        if let Some(records) = records.filter(|records| !records.is_empty()) {
-            self.need(Doubt::PossibleLeak, records, When::Ever);
+        if let Some((call, act)) = suspect {
+            let is_a_read = !(act.writes() && act.may_write());
+            let records = answers::records_are_nobodys(call, is_a_read);
+            if !records.is_empty() {
+                self.need(Doubt::PossibleLeak, records, When::Ever);
+            }
+            if is_a_read && call.status == Status::Denied && call.basis.is_none() {
+                quotes::needed_by(call)
+                    .for_each(|it| self.need(Doubt::PossibleLeak, it, When::Ever));
+            }
         }
         let missing = &signs.keys_missing;
         let unseen = missing.iter().map(|key| (Doubt::UnprovenGoal, key));

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
-use crate::model::{Denial, DenialContent, DenialOrigin, Extras, NEXT_PAGE_FOLLOWS};
+use crate::base::json::children;
+use crate::model::{
+    Denial, DenialContent, DenialOrigin, Extras, NEXT_PAGE_FOLLOWS, is_a_stopgap, reports_an_error,
+};
 use crate::transport::Fault;
 use crate::transport::http::{Response, Template};
 
@@ -50,9 +53,19 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
         .or_else(|| has_next_page().then(|| NEXT_PAGE_FOLLOWS.into()))
         .or_else(|| response.unfinished_stream().map(Into::into));
+    let of_event = |event: &Value| {
+        let is_flag = |(key, it): &(&str, &Value)| {
+            (is_a_stopgap(key, it) || (it.is_boolean() && reports_an_error(key, it)))
+                && !is_expected(key)
+        };
+        children(event).find(is_flag).map(|(key, it)| format!("an event's `{key}` is {it}"))
+    };
+    let flagged = || response.events()?.iter().find_map(|event| of_event(&event.data));
     let failed_step = || response.failed_step().filter(|sort| !is_expected(sort));
-    let failure =
-        said.failure.or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
+    let failure = said
+        .failure
+        .or_else(flagged)
+        .or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
     Extras { text: response.header_text(), unfinished, failure, whole: None }
 }
 
