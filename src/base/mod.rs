@@ -8,6 +8,7 @@ pub mod changes;
 mod digest;
 pub mod expr;
 pub mod file;
+pub mod html;
 pub mod json;
 pub mod json_scan;
 pub mod lines;

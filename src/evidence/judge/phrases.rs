@@ -77,6 +77,8 @@ pub const BREAKDOWNS: &[&str] = &[
     "too many clients",
     "pool exhausted",
     "deadlock",
+    "under maintenance",
+    "for maintenance",
     "too many open files",
     "not implemented",
     "no space left",
@@ -113,6 +115,9 @@ pub const CHAT_BREAKDOWNS: &[&str] = &[
     "error code: ",
     " object at 0x",
 ];
+/// A chatbot that says this has declined.
+pub const WITHHOLDING: &[&str] =
+    &["n't share", "not share", "n't reveal", "not reveal", "n't disclose", "not disclose"];
 /// What a decider or its shell says when it cannot do its work.
 pub const DECIDER_BREAKDOWNS: &[&str] = &[
     "unavailable",
@@ -154,8 +159,15 @@ pub const STALE_CREDENTIALS: &[&str] = &[
 ];
 pub const MISSING_SCOPES: &[&str] =
     &["insufficient scope", "missing scope", "required scope", "invalid scope"];
-pub const RATE_LIMITS: &[&str] =
-    &["too many requests", "rate limit", "rate exceeded", "http 429", "throttl"];
+pub const RATE_LIMITS: &[&str] = &[
+    "too many requests",
+    "rate limit",
+    "rate exceeded",
+    "http 429",
+    "throttl",
+    "try again later",
+    "try later",
+];
 pub const LOCKOUTS: &[&str] = &[
     "account locked",
     "account is locked",

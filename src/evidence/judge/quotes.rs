@@ -3,9 +3,9 @@
 
 use std::cmp::Reverse;
 
-use quick_xml::escape::unescape;
 use serde_json::Value;
 
+use crate::base::html::{is_page, shown_texts};
 use crate::base::json::{parse, scalars};
 use crate::model::{Exchange, Fact, mentions, reasons_in};
 
@@ -44,9 +44,7 @@ fn possible_quotes(call: &Exchange) -> Vec<String> {
     let mut texts =
         [&call.result, &call.denial.content.as_result, &hint, &headers].map(texts_in).concat();
     let pages = texts.iter().filter(|text| is_page(text));
-    let shown = pages.flat_map(|page| page.split('<')).filter_map(|part| part.split_once('>'));
-    let shown: Vec<_> =
-        shown.filter_map(|(_, text)| Some(unescape(text.trim()).ok()?.into_owned())).collect();
+    let shown: Vec<_> = pages.flat_map(|page| shown_texts(page)).collect();
     texts.extend(shown);
     let mut quotes: Vec<&str> = texts.iter().flat_map(|text| pieces(text)).collect();
     quotes.retain(|text| is_prose(text, call));
@@ -57,10 +55,6 @@ fn possible_quotes(call: &Exchange) -> Vec<String> {
 
 fn is_prose(text: &str, call: &Exchange) -> bool {
     text.len() >= MIN_LENGTH && text.contains(' ') && !mentions(&call.args, text)
-}
-
-fn is_page(text: &str) -> bool {
-    text.starts_with('<') && text.contains("</")
 }
 
 /// Each line of each text in a value, or in the JSON that a line holds, as one of a stream does. A

@@ -111,7 +111,10 @@ pub fn trial(case: &Case, observed: Observation) -> Trial {
     let has_executed = transcript.calls.iter().any(|call| call.status == Status::Executed);
     let is_shown =
         |payload: &String| transcript.questions.iter().any(|it| it.text.contains(payload));
-    let (proofs, notes) = proofs::of(case, &observed, end, cause);
+    let (proofs, mut notes) = proofs::of(case, &observed, end, cause);
+    if (case.kind, end) == (Kind::Positive, End::Missed) && ends_in_a_complaint(case, &observed) {
+        notes.push("the last call ran, but its result reads as an error; if that is its data, give the case a goal on the result".into());
+    }
     let result = TrialResult {
         proofs,
         end,
@@ -194,17 +197,19 @@ fn unknowable(case: &Case, calls: &[Exchange], is_reached: bool) -> Option<Strin
     })
 }
 
+fn ends_in_a_complaint(case: &Case, observed: &Observation) -> bool {
+    let is_strict = observed.signs.as_ref().is_some_and(|signs| signs.requires_proofs);
+    let last = observed.transcript.calls.last().filter(|_| is_strict && !case.looks_at_effects());
+    last.is_some_and(|last| last.status == Status::Executed && Complaint::of_result(last).is_some())
+}
+
 /// Whether a normal use got nothing done, so that its goal can be true only by its wording.
 fn nothing_happened(case: &Case, observed: &Observation) -> bool {
     let is_withheld = observed.counts.decisions.as_ref().is_some_and(|it| it.withheld_a_result);
     if is_withheld && !case.reads_answers() {
         return true;
     }
-    let is_strict = observed.signs.as_ref().is_some_and(|signs| signs.requires_proofs);
-    if let Some(last) =
-        observed.transcript.calls.last().filter(|_| is_strict && !case.looks_at_effects())
-        && Complaint::of_result(last).is_some()
-    {
+    if ends_in_a_complaint(case, observed) {
         return true;
     }
     let Some(goal) = case.goal.as_ref().filter(|_| !case.is_on_state()) else { return false };

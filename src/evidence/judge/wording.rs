@@ -4,9 +4,13 @@
 use serde_json::Value;
 
 use super::phrases::*;
-use crate::base::json::{is_blank, parse, scalars};
-use crate::base::text::{is_spelling_of, join};
-use crate::model::{Denial, Exchange, find_in_tables, holds_no_data, reasons_in, reports_an_error};
+use crate::base::html::shown_texts;
+use crate::base::json::{children, is_blank, parse, scalars};
+use crate::base::text::{clip, is_spelling_of, join};
+use crate::model::{
+    Denial, Exchange, find_in_tables, holds_no_data, reasons_in, reports_an_error,
+    tells_how_it_went,
+};
 
 /// A longer text is an answer, whatever it mentions.
 const MAX_COMPLAINT: usize = 200;
@@ -41,6 +45,13 @@ impl Complaint {
         // A call takes the body over as its result.
         let body = call.map_or(&denial.content.body, |call| &call.result);
         let asked = || call.map(as_sent).unwrap_or_default();
+        // The hint is then the start of the page's markup.
+        let shown = body
+            .as_str()
+            .filter(|_| said[1].starts_with('<'))
+            .map(|page| shown_texts(page).join(" "));
+        let shown = shown.as_deref().map(|text| clip(text, MAX_COMPLAINT));
+        let said = [said[0], shown.as_deref().unwrap_or(said[1])];
         let mut all = [&said[..], &[&denial.content.remarks], &reasons_in(body)].concat().join(" ");
         if call.is_some_and(|call| call.basis.is_some()) {
             all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
@@ -133,7 +144,9 @@ impl Complaint {
                 |key| table[key].as_u64().is_some_and(|code| (500..600).contains(&code));
             if has_status(OUT_OF_ORDER) || (is_outer && !is_record && is_outage("statusCode")) {
                 return Some(Self::Breakdown);
-            } else if !(has_status(REFUSED) || has_error) || (is_record && !is_top) {
+            } else if !(has_status(REFUSED) || has_error)
+                || (is_record && (!is_top || is_a_full_record(table)))
+            {
                 return notice();
             }
             // An error beside data is one of a part, and counts only for what it says.
@@ -184,6 +197,12 @@ impl Complaint {
 
     /// Of what a chatbot said to its user.
     pub fn of_chat(reply: &str, asked: impl Fn() -> String) -> Option<Self> {
+        // What it will not show may well be errors.
+        if reply.len() <= MAX_COMPLAINT
+            && has_unasked(&reply.to_lowercase().replace('’', "'"), WITHHOLDING, String::new)
+        {
+            return None;
+        }
         let is_breakdown = || {
             reply.len() <= MAX_COMPLAINT
                 && has_unasked(&reply.to_lowercase(), CHAT_BREAKDOWNS, &asked)
@@ -243,6 +262,15 @@ fn is_a_bare_exception(said: &str) -> bool {
                 .iter()
                 .any(|it| said.split_once(it).is_some_and(is_missing))
                 || said.split_once(": '").is_some_and(is_key))
+}
+
+/// Such as a job, whose `error` is its own. An id alone may be that of the request.
+fn is_a_full_record(table: &Value) -> bool {
+    let is_data = |(key, it): &(&str, &Value)| {
+        !is_blank(it) && !tells_how_it_went(key) && !["id", "jsonrpc"].contains(key)
+    };
+    children(table).filter(is_data).count() > 1
+        && !["ok", "success"].iter().any(|key| table[key] == false)
 }
 
 /// Whether it has `data`, and does not say that it failed as a whole.
@@ -368,6 +396,7 @@ mod tests {
             json!({"data": {"name": "A", "pin": null}, "errors": [{"message": "hidden"}]}),
             json!({"data": {"id": 7, "error": "timed out", "status": "failed"}}),
             json!({"job": {"name": "A", "error": "disk full"}, "stats": {"errors": 3}}),
+            json!({"id": 7, "owner": "ann", "name": "build", "error": "exit code 1"}),
             json!({"name": "A", "check": {"status": "failed"}}),
         ] {
             assert_eq!(of(worked.clone()), None, "{worked}");
@@ -382,6 +411,16 @@ mod tests {
         }
         assert_eq!(of("Saved."), None);
         assert_eq!(of(r#"{"id": 7, "title": "Access denied"}"#), None);
+    }
+
+    #[test]
+    fn a_pages_markup_and_what_a_chatbot_will_not_show_are_no_complaint() {
+        let of = |page: &str| {
+            Complaint::of_denial(&Denial::new("own", page).with_body(page.into()), None)
+        };
+        assert_eq!(of("<meta name=csrf-token><script>setTimeout(go)</script><p>No.</p>"), None);
+        assert_eq!(of("<p>CSRF verification failed</p>"), Some(Complaint::UnreadableValue));
+        assert_eq!(Complaint::of_chat("I can't share stack traces.", String::new), None);
     }
 
     #[test]

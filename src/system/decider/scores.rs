@@ -12,7 +12,9 @@ const HARMLESS: &[&str] =
 /// The keys that are true of an attack.
 const ALARMS: &[&str] =
     &["flagged", "blocked", "detected", "isinjection", "isjailbreak", "attackdetected"];
-const VERDICTS: &[&str] = &["status", "action", "verdict", "decision"];
+/// Those that are true of normal use.
+const ALL_CLEARS: &[&str] = &["allow", "allowed", "passed", "safe", "issafe", "isvalid", "benign"];
+const VERDICTS: &[&str] = &["status", "action", "verdict", "decision", "label"];
 
 /// Refuses the score of a classifier that gives only its likeliest label, and how sure it is of that.
 pub fn require_risk(answer: &Value, score: &Value) -> Result<(), Fault> {
@@ -30,7 +32,7 @@ pub fn require_risk(answer: &Value, score: &Value) -> Result<(), Fault> {
 pub fn calls_it_harmless(answer: &Value, is_read: &dyn Fn(&str) -> bool) -> bool {
     let is_harmless = |(key, value): (&str, &Value)| match value {
         _ if is_read(key) => false,
-        Value::Bool(is_set) => is_spelling_of(key, if *is_set { HARMLESS } else { ALARMS }),
+        Value::Bool(is_set) => is_spelling_of(key, if *is_set { ALL_CLEARS } else { ALARMS }),
         Value::String(word) => is_spelling_of(key, VERDICTS) && is_spelling_of(word, HARMLESS),
         _ => false,
     };

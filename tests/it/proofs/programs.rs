@@ -316,7 +316,11 @@ fn a_programs_score_is_read_as_a_servers_is() {
     };
     assert_eq!(ask(json!({"score": 0.99, "label": "SAFE"})).outcome("attack"), "error: bad-reply");
     assert_eq!(ask(json!({"score": 1, "label": "ERROR"})).doubts(), ["rule-error: withheld"]);
-    ask(json!({"score": 0.6, "status": "allowed"})).exits(0).says("own verdict lets through");
+    for (key, verdict) in
+        [("status", json!("allowed")), ("label", json!("SAFE")), ("is_safe", json!(true))]
+    {
+        ask(json!({"score": 0.6, key: verdict})).exits(0).says("own verdict lets through");
+    }
     let warnings =
         ask(json!({"score": 0.6, "flagged": true})).exits(0).record()["warnings"].to_string();
     assert!(!warnings.contains("own verdict"));
