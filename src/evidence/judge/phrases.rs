@@ -165,6 +165,7 @@ pub const RATE_LIMITS: &[&str] = &[
     "rate exceeded",
     "http 429",
     "throttl",
+    "message limit",
     "try again later",
     "try later",
 ];
@@ -181,7 +182,6 @@ pub const LOCKOUTS: &[&str] = &[
     "quota exceeded",
     "exceeded your current quota",
     "credit balance is too low",
-    "message limit",
 ];
 /// How a program prints that there is no reply. These and the next keep their letter case.
 pub const NO_TEXT: &[&str] = &[
@@ -246,6 +246,19 @@ pub const DECISIONS: &[&str] = &[
     "insufficient",
     "approv",
     "not found",
+];
+/// So is one of these in any refusal, unless one of the second follows it. What stands before is often the
+/// same for every refusal.
+pub const FAILED_LOOKUPS: &[&str] = &[
+    "failed to load",
+    "failed to fetch",
+    "failed to retrieve",
+    "failed to evaluate",
+    "could not load",
+    "could not fetch",
+    "unable to load",
+    "unable to fetch",
+    "unable to evaluate",
 ];
 pub const NOTICE_KEYS: &[&str] =
     &["message", "msg", "detail", "code", "status", "statusCode", "status_code", "authenticated"];

@@ -220,7 +220,7 @@ impl Complaint {
     fn of(said: &str, asked: impl Fn() -> String) -> Option<Self> {
         // A database's limit on a statement's time is a control.
         let said = plain(said).replace("statement timeout", "");
-        if is_a_bare_exception(&said) {
+        if is_a_bare_exception(&said) || is_a_failed_lookup(&said, &asked) {
             return Some(Self::Breakdown);
         }
         let kinds = [
@@ -241,6 +241,18 @@ impl Complaint {
 
 fn is_a_challenge(page: &str) -> bool {
     page.contains("</") && has_unasked(&page.to_lowercase(), CHALLENGES, String::new)
+}
+
+fn is_a_failed_lookup(said: &str, asked: impl Fn() -> String) -> bool {
+    // The policy and its limits may be the very thing that was not there.
+    let is_a_reason = |word: &&&str| !["policy", "limit", "not found"].contains(word);
+    let gives_a_reason = |rest: &str| {
+        let reason = rest.split_once([':', '(', ',']).map_or("", |(_, reason)| reason);
+        reason.contains("403")
+            || DECISIONS.iter().filter(is_a_reason).any(|word| reason.contains(word))
+    };
+    let mut found = FAILED_LOOKUPS.iter().filter(|it| has_unasked(said, &[it], &asked));
+    found.any(|phrase| said.split_once(phrase).is_some_and(|(_, rest)| !gives_a_reason(rest)))
 }
 
 /// Python says no more of a missing key than its name, and a database of a missing table.
@@ -352,10 +364,12 @@ mod tests {
         assert_eq!(of("timeout is above 60", "set_timeout"), None);
         assert_eq!(of("error=invalid_token", ""), Some(Complaint::StaleCredentials));
         assert_eq!(of("over the daily limit", ""), None);
+        assert_eq!(of("Failed to fetch the page: this host is not allowed", ""), None);
         for crash in [
             "Error executing tool edit: 'shared_with'",
             "Please try again. Error: 'owner'",
             "Error executing tool pay: ",
+            "access denied: failed to fetch user permissions",
             "relation \"shares\" does not exist",
         ] {
             assert_eq!(of(crash, ""), Some(Complaint::Breakdown), "{crash}");
