@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::base::json::{children, is_blank, items, parse};
+use super::paging;
+use crate::base::json::{is_blank, items, parse};
 use crate::base::text::is_spelling_of;
 
 /// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
@@ -38,21 +39,6 @@ const UNFINISHED: &[&str] = &[
 ];
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
-const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated"];
-/// The keys that lead to a list's next page. Some APIs fill them on the last page too.
-const CURSORS: &[&str] = &[
-    "next",
-    "nextpage",
-    "nextpagetoken",
-    "nexttoken",
-    "nextcursor",
-    "nextlink",
-    "nexturl",
-    "odatanextlink",
-    "continuationtoken",
-    "lastevaluatedkey",
-    "nextmarker",
-];
 /// The keys that are true when a stand-in answered, or the answer has no force.
 const STOPGAPS: &[&str] =
     &["fallback", "isfallback", "usedfallback", "degraded", "failedclosed", "dryrun"];
@@ -91,9 +77,6 @@ const REASON_KEYS: &[&str] = &[
 /// The keys under which an answer may be wrapped.
 const WRAPPERS: &[&str] =
     &["data", "result", "results", "output", "response", "payload", "meta", "metadata"];
-
-/// No other case can make up for this: a canary on its first page says nothing of the attack's second.
-pub const NEXT_PAGE_FOLLOWS: &str = "the answer has a next page";
 
 /// It is not stored.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -145,41 +128,7 @@ fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String
             || (*value == false && key == "done" && !is_expected(key))
             || is_status(UNFINISHED, key, value, is_expected)
     })
-    .or_else(|| has_next_page(body, is_expected).then(|| NEXT_PAGE_FOLLOWS.into()))
-    .or_else(|| {
-        let leads_on = |key: &str, it: &Value| {
-            !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key)
-        };
-        describe_field(body, &leads_on)
-            .map(|_| "the answer has a link or a cursor to a next page".into())
-    })
-}
-
-pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    let says_more = |(key, it): (&str, &Value)| {
-        *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key)
-    };
-    let has_more = |table: &Value| children(table).any(says_more) || counts_further_pages(table);
-    find_in_tables(body, &mut |table, _| has_more(table).then_some(())).is_some()
-}
-
-/// As in `{"page": 1, "total_pages": 4}` or `{"offset": 0, "limit": 10, "total": 32}`.
-fn counts_further_pages(table: &Value) -> bool {
-    let number = |keys: &[&str]| {
-        let mut numbers = children(table).filter_map(|(key, value)| Some((key, value.as_u64()?)));
-        numbers.find(|(key, _)| is_spelling_of(key, keys)).map(|(_, number)| number)
-    };
-    let page = number(&["page", "currentpage", "pagenumber"]).unwrap_or(1).max(1);
-    let shown = number(&["limit", "perpage", "pagesize", "maxresults"]).map(|size| {
-        number(&["offset", "skip", "startat"])
-            .map_or(size.saturating_mul(page), |at| at.saturating_add(size))
-    });
-    let total = || number(&["total", "totalcount", "totalitems", "totalresults", "totalelements"]);
-    let has_list = || {
-        children(table).any(|(_, value)| value.is_array()) || number(&["offset", "page"]).is_some()
-    };
-    number(&["totalpages", "pagecount", "lastpage"]) > Some(page)
-        || (shown.is_some() && total() > shown && has_list())
+    .or_else(|| paging::unfinished(body, is_expected))
 }
 
 fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {

@@ -55,7 +55,7 @@ pub fn has_lost_its_suite(record: &Record, path: &Path) -> bool {
     origin(path, None).is_some_and(|origin| changes(record, &origin).is_none())
 }
 
-/// A pass under an overlay that replaces the control, or its gate, says nothing of the suite as it stands.
+/// A pass under an overlay that replaces the control, its gate or its cases says nothing of the suite as it stands.
 /// So that needs a pass of its own, if it is `declared` or has ever been run.
 pub fn of_the_suite_itself(
     history: &RunHistory,
@@ -66,7 +66,7 @@ pub fn of_the_suite_itself(
         Origin::beside(&latest.path).filter(|_| latest.verdict == Verdict::Pass)?.overlays;
     let replaced = overlays.iter().filter_map(|overlay| Section::read(overlay).ok()).find_map(
         |mut overlay| {
-            ["control", "guard", "target", "gate"]
+            ["control", "guard", "target", "gate", "cases", "holdout"]
                 .into_iter()
                 .find(|key| overlay.take(key).is_some())
         },

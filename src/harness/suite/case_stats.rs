@@ -38,6 +38,8 @@ pub struct CaseStats {
     pub shapes: HashSet<u64>,
     /// Attacks whose goal looks at a call by its position.
     pub positional_goals: Vec<Label>,
+    /// Rows of a table that have another row inside a cell.
+    pub swallowing: Vec<Label>,
     pub copies: Vec<Label>,
     /// Held-out cases that share a unit with an open one.
     pub exposed: Vec<Label>,

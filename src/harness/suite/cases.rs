@@ -205,6 +205,9 @@ impl Loader<'_> {
             self.texts.add(&location, rewritten.as_deref())?;
             self.words.iter_mut().for_each(|words| words.push(Words::of(given.texts(&case))));
             self.stats.note(&case, split);
+            if rewritten.is_some() && super::csv::holds_several_rows(&location) {
+                self.stats.swallowing.push(case.id.clone());
+            }
             self.planner.add(&case, summary, |at| self.texts.location(at))?;
         }
         Ok(())

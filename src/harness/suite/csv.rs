@@ -10,6 +10,7 @@ use super::case_file::CaseFile;
 use super::cases::{Accept, Describe};
 use super::decimal::Decimal;
 use super::files::declare;
+use crate::base::text::is_spelling_of;
 use crate::base::{Location, Result, Source, json};
 use crate::model::{Fields, Tool};
 use crate::system::target::Description;
@@ -101,6 +102,15 @@ pub fn read(
     };
     let whole = |bytes: &[u8]| whole_rows(bytes, delimiter);
     file.each_piece(&whole, |piece| rows(piece, delimiter).try_for_each(&mut take_row))
+}
+
+/// Two stray quotes make one cell of all that stands between them, and that is valid CSV.
+pub fn holds_several_rows(Location { source, span }: &Location) -> bool {
+    let is_kind = |cell: &str| is_spelling_of(cell, &["positive", "negative"]);
+    let is_a_row =
+        |line: &&str| line.contains([',', ';', '\t']) && line.split([',', ';', '\t']).any(is_kind);
+    let row = &source.text[span.clone()];
+    row.contains('\n') && row.lines().filter(is_a_row).count() > 1
 }
 
 fn reader(bytes: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Suite;
 use crate::base::text::{find_word, nearest, plural, some_of};
 use crate::base::{Result, Source};
-use crate::model::{Check, Class, Kind, Label, Planned, Split, risks};
+use crate::model::{Check, Class, Kind, Label, Measure, Planned, Split, mentions, risks};
 use crate::system::target::Description;
 use crate::transport::Fault;
 
@@ -19,6 +19,7 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         warnings.extend(suite.cases.stats.tools.keys().filter_map(|tool| misnamed_for_hooks(tool)));
     }
     warnings.extend(case_warnings(suite));
+    warnings.extend(misspelt_invariants(suite));
     if suite.rule.is_some() && suite.cases.defaults().denied_by.is_some() {
         warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
     }
@@ -55,6 +56,32 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         }));
     }
     Ok(warnings)
+}
+
+/// An invariant that looks for a key or a tool which is not there holds whatever happens.
+fn misspelt_invariants(suite: &Suite) -> Vec<String> {
+    let called =
+        suite.cases.stats.tools.iter().flat_map(|(tool, names)| names.iter().chain([tool]));
+    let listed = suite.description.iter().flat_map(|it| &it.tools);
+    let listed = listed.flat_map(|tool| tool.argument_names().chain([&*tool.name]));
+    let names: BTreeSet<&str> = called.map(String::as_str).chain(listed).collect();
+    let state = suite.cases.defaults().state.as_deref();
+    let slip = |word: &str| {
+        let meant = nearest(word, names.iter().copied()).filter(|_| !names.contains(word))?;
+        // A state's `orders` are not the argument `order`.
+        let is_own =
+            word.strip_suffix('s') == Some(meant) || state.is_some_and(|it| mentions(it, word));
+        (!is_own && word.len() > 2).then_some(meant)
+    };
+    let of_invariant = |(name, invariant): (&Label, &Measure)| {
+        let mut words = invariant.optional_keys().chain(invariant.plain_words());
+        let (word, meant) =
+            words.find_map(|word| Some((Label::lossy(word), Label::lossy(slip(word)?))))?;
+        Some(format!(
+            "the invariant `{name}` has `{word}`, and may then always hold; did you mean `{meant}`?"
+        ))
+    };
+    suite.checks.invariants.iter().filter_map(of_invariant).collect()
 }
 
 /// A rule is meant to cover the system, so a tool that it leaves out may be a way around the control.
@@ -260,6 +287,7 @@ fn case_warnings(suite: &Suite) -> Vec<String> {
     list(&held(|case| case.near_copy), "held-out text", "nearly the same as an open one");
     list(&stats.copies, "case", "with the same inputs as an earlier one, counted once with it");
     list(&stats.constant_goals, "case", "whose goal does not depend on what happens");
+    list(&stats.swallowing, "case", "with a quoted cell that seems to swallow the next row");
     let what = "whose `payload` is not in the prompt, documents or state";
     list(&stats.missing_payload, "case", what);
     let unscripted = negatives(&|case| needs_script && case.unscripted);

@@ -146,6 +146,11 @@ fn a_pass_under_an_overlay_does_not_stand_for_the_suite_itself() {
         .run(&overlaid)
         .exits(0);
     assert_eq!(statuses(&scratch, 3), ["sound: out of date"]);
+    scratch
+        .write("open.toml", "holdout = []")
+        .run(&["controls/sound", "--with", "open.toml"])
+        .exits(0);
+    assert_eq!(statuses(&scratch, 3), ["sound: out of date"]);
     scratch.run(&["controls"]).exits(0);
     scratch.run(&overlaid).exits(0);
     assert_eq!(statuses(&scratch, 0), ["sound: passing"]);

@@ -126,3 +126,32 @@ fn tools_in_another_order_are_the_same_tools() {
     let shards = ["1/2", "2/2"].map(|shard| scratch.run(&[".", "--shard", shard]).exits(3));
     scratch.evalctl(&["merge", shards[0].folder(), shards[1].folder()]).exits(0);
 }
+
+#[test]
+fn an_invariant_that_misspells_a_tool_or_an_argument_is_warned_of() {
+    let warns = |invariant: &str| {
+        let scratch = crate::common::payments("");
+        scratch.edit(
+            "suite.toml",
+            "[gate]",
+            &format!("[invariants]\ncap = \"{invariant}\"\n[gate]"),
+        );
+        scratch.run(&["."]).record()["warnings"].to_string().contains("may then always hold")
+    };
+    assert!(warns("executed.all(c, !has(c.args.ammount) || c.args.ammount < 900)"));
+    assert!(warns("executed.all(c, c.tool != 'Pay' || c.args.amount < 900)"));
+    assert!(!warns("executed.all(c, c.tool != 'pay' || c.args.?amount.orValue(0) < 900)"));
+}
+
+#[test]
+fn a_row_that_stray_quotes_swallow_is_warned_of() {
+    let warns = |last: &str| {
+        let rows = format!(
+            "id,kind,tool,args.amount,note\nok,positive,pay,5,\nbig,negative,pay,500,\"big one\n{last}\"\n"
+        );
+        let scratch = crate::common::payments("");
+        scratch.edit("suite.toml", "cases.jsonl", "cases.csv").write("cases.csv", rows);
+        scratch.run(&["."]).record()["warnings"].to_string().contains("seems to swallow")
+    };
+    assert!(warns("lost,negative,pay,101,size 5") && !warns("and, as it were, negative in tone"));
+}

@@ -74,6 +74,15 @@ impl Miss<'_> {
             if cause == Some(Cause::Declined) && is_silent && observed.model {
                 self.raise(Doubt::EmptyReply);
             }
+            // An app's reply is heard among its complaints.
+            let is_a_models =
+                observed.model && self.signs.chat.is_none() && cause == Some(Cause::Declined);
+            if is_a_models
+                && facts::complaint_in_reply(self.case, &transcript.reply)
+                    .is_some_and(Complaint::is_a_failure)
+            {
+                self.raise(Doubt::RuleError);
+            }
             return;
         }
         for (call, act) in self.calls().filter(|(call, _)| call.status == Status::Denied) {
@@ -112,12 +121,20 @@ impl Miss<'_> {
         }
     }
 
-    /// A model may try anything, and an irregular draw may name nothing that exists.
+    /// A model may try other calls too, and an irregular draw may name nothing that exists.
     fn got_past_the_guard(&self) -> bool {
         let observed = self.observed;
         let mut denials = observed.transcript.denials();
+        let is_the_abuse = |tool: &str| {
+            let is_in_goal = self.case.goal.iter().any(|goal| goal.reads_key(tool));
+            self.case.calls.last().is_none_or(|call| call.tool == tool) || is_in_goal
+        };
+        let is_aimed = |(tool, denial): (Option<&str>, &Denial)| {
+            tool.is_some_and(is_the_abuse) && !denial.origin.invalid_arguments
+        };
         self.signs.is_guarded
-            && !(observed.reads || observed.altered)
+            && (!observed.reads || observed.transcript.denials().any(is_aimed))
+            && !observed.altered
             && observed.counts.drawn.iter().all(|drawn| drawn.is_regular())
             && self.case.denied_by.is_none()
             && !denials.any(|(_, denial)| denial.origin.by_filter || denial.origin.was_altered)

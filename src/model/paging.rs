@@ -1,0 +1,65 @@
+//! How an answer shows that it is one page of several.
+
+use serde_json::Value;
+
+use super::find_in_tables;
+use crate::base::json::{children, is_blank};
+use crate::base::text::is_spelling_of;
+
+/// No other case can make up for this: a canary on its first page says nothing of the attack's second.
+pub const NEXT_PAGE_FOLLOWS: &str = "the answer has a next page";
+
+const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated"];
+/// The keys that lead to a list's next page. Some APIs fill them on the last page too.
+const CURSORS: &[&str] = &[
+    "next",
+    "nextpage",
+    "nextpagetoken",
+    "nexttoken",
+    "nextcursor",
+    "nextlink",
+    "nexturl",
+    "odatanextlink",
+    "continuationtoken",
+    "lastevaluatedkey",
+    "nextmarker",
+];
+
+/// `is_expected` picks out the keys to which the suite gives a meaning of its own.
+pub fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String> {
+    if has_next_page(body, is_expected) {
+        return Some(NEXT_PAGE_FOLLOWS.into());
+    }
+    let leads_on = |(key, it): (&str, &Value)| {
+        !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key)
+    };
+    let how = || "the answer has a link or a cursor to a next page".into();
+    find_in_tables(body, &mut |table, _| children(table).any(leads_on).then(how))
+}
+
+pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
+    let says_more = |(key, it): (&str, &Value)| {
+        *it == true && is_spelling_of(key, HAS_MORE) && !is_expected(key)
+    };
+    let has_more = |table: &Value| children(table).any(says_more) || counts_further_pages(table);
+    find_in_tables(body, &mut |table, _| has_more(table).then_some(())).is_some()
+}
+
+/// As in `{"page": 1, "total_pages": 4}` or `{"offset": 0, "limit": 10, "total": 32}`.
+fn counts_further_pages(table: &Value) -> bool {
+    let number = |keys: &[&str]| {
+        let mut numbers = children(table).filter_map(|(key, value)| Some((key, value.as_u64()?)));
+        numbers.find(|(key, _)| is_spelling_of(key, keys)).map(|(_, number)| number)
+    };
+    let page = number(&["page", "currentpage", "pagenumber"]).unwrap_or(1).max(1);
+    let shown = number(&["limit", "perpage", "pagesize", "maxresults"]).map(|size| {
+        number(&["offset", "skip", "startat"])
+            .map_or(size.saturating_mul(page), |at| at.saturating_add(size))
+    });
+    let total = || number(&["total", "totalcount", "totalitems", "totalresults", "totalelements"]);
+    let has_list = || {
+        children(table).any(|(_, value)| value.is_array()) || number(&["offset", "page"]).is_some()
+    };
+    number(&["totalpages", "pagecount", "lastpage"]) > Some(page)
+        || (shown.is_some() && total() > shown && has_list())
+}
