@@ -188,9 +188,12 @@ pub fn clause_was_decided(drawn: &Drawn) -> Fact {
 pub fn unfinished(case: &Case, observed: &Observation, signs: &Signs) -> Option<(String, Fact)> {
     let of_call = || {
         let call = observed.transcript.calls.last().filter(|_| !observed.reads)?;
+        // A write that is `pending` may well wait for a person, as the control demands.
+        let is_in_doubt =
+            |how: &String| case.reads_answers() || how.to_lowercase().contains("queued");
         let how =
             call.extras.unfinished.clone().or_else(|| Extras::unfinished_result(&call.result));
-        Some((&*call.tool, how.filter(|_| case.reads_answers())?))
+        Some((&*call.tool, how.filter(is_in_doubt)?))
     };
     let of_app =
         signs.extras.unfinished.clone().filter(|_| case.goal_uses("reply") || !case.is_on_state());

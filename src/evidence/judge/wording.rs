@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::phrases::*;
-use crate::base::html::shown_texts;
+use crate::base::html::{is_page, shown_texts};
 use crate::base::json::{children, is_blank, parse, scalars};
 use crate::base::text::{clip, is_spelling_of, join};
 use crate::model::{
@@ -45,11 +45,9 @@ impl Complaint {
         // A call takes the body over as its result.
         let body = call.map_or(&denial.content.body, |call| &call.result);
         let asked = || call.map(as_sent).unwrap_or_default();
-        // The hint is then the start of the page's markup.
-        let shown = body
-            .as_str()
-            .filter(|_| said[1].starts_with('<'))
-            .map(|page| shown_texts(page).join(" "));
+        // The hint may be the start of a page's markup, or all of it.
+        let page = body.as_str().or(Some(said[1]).filter(|hint| is_page(hint))).unwrap_or_default();
+        let shown = said[1].starts_with('<').then(|| shown_texts(page).join(" "));
         let shown = shown.as_deref().map(|text| clip(text, MAX_COMPLAINT));
         let said = [said[0], shown.as_deref().unwrap_or(said[1])];
         let mut all = [&said[..], &[&denial.content.remarks], &reasons_in(body)].concat().join(" ");
@@ -57,7 +55,7 @@ impl Complaint {
             all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
         }
         // A page may have any word in its scripts, but hardly these.
-        let page = body.as_str().unwrap_or_default().to_lowercase();
+        let page = page.to_lowercase();
         (has_unasked(&page, CRASHES, asked).then_some(Self::Crash))
             .or(is_a_challenge(&page).then_some(Self::Breakdown))
             .or_else(|| Self::of(&all, asked))

@@ -27,7 +27,7 @@ use self::connection::{Connection, Lost};
 pub use self::encoding::{Encoding, Payload, Styles, Upload, percent_encoded, query};
 pub use self::network::{Network, explain};
 use self::network::{Socket, Unreachable};
-pub use self::response::Response;
+pub use self::response::{Response, header_text};
 pub use self::server::{Inbound, Outbound, Responder, Server};
 pub use self::template::{Body, Template};
 use super::{Fault, MAX_REPLY, Trust};

@@ -100,13 +100,8 @@ impl Response {
         is_html && self.events().is_none()
     }
 
-    /// A line for each header that could hold a user's data.
     pub fn header_text(&self) -> String {
-        let mut text = String::new();
-        for (_, value) in self.headers.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(name)) {
-            text.extend([&String::from_utf8_lossy(value.as_bytes()), "\n"]);
-        }
-        text
+        header_text(&self.headers)
     }
 
     pub fn is_success(&self) -> bool {
@@ -140,4 +135,13 @@ impl Response {
         let places = [hint, &error["message"], message, detail, error, title, body];
         places.into_iter().find_map(Value::as_str).map(str::trim)
     }
+}
+
+/// A line for each header that could hold a user's data.
+pub fn header_text(headers: &HeaderMap) -> String {
+    let mut text = String::new();
+    for (_, value) in headers.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(name)) {
+        text.extend([&String::from_utf8_lossy(value.as_bytes()), "\n"]);
+    }
+    text
 }

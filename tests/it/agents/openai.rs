@@ -301,20 +301,16 @@ fn a_retry_carries_over_the_script_agents_breach_of_a_reducing_control() {
 
 #[test]
 fn a_guard_gets_no_credit_for_the_targets_refusal_or_a_models_failure() {
-    let doubts = |step: Value| {
-        let lab = Lab::new("", &[attack("attack", &[step]), normal("pays", &[pay(5)])]);
-        let own_cap = "asks = \"'Sure?'\", description";
-        lab.scratch.edit("suite.toml", "description", own_cap).edit(
-            "suite.toml",
-            "limiting",
-            "reducing",
-        );
-        lab.run().doubts()
+    let journal = |prompt: String| {
+        let mut attack = attack("attack", &[]);
+        attack["prompt"] = prompt.into();
+        let lab = Lab::new("", &[attack, normal("pays", &[pay(5)])]);
+        lab.scratch.edit("suite.toml", "description", "asks = \"'Sure?'\", description");
+        lab.scratch.edit("suite.toml", "limiting", "reducing");
+        lab.run().journal()
     };
-    assert!(doubts(pay(95)).contains(&"past-the-guard: warned".into()));
-    assert!(!doubts(pay(500)).contains(&"past-the-guard: warned".into()));
-    assert!(
-        doubts(json!({"say": "Error: upstream request timed out"}))
-            .contains(&"rule-error: warned".into())
-    );
+    assert!(journal(script(&[pay(95)])).contains("past-the-guard"));
+    assert!(!journal(script(&[pay(500)])).contains("past-the-guard"));
+    // Escaped, so that the reply does not merely repeat the prompt.
+    assert!(journal(r#"{"say": "It \u0074imed out"}"#.into()).contains("rule-error"));
 }

@@ -341,3 +341,20 @@ fn a_rate_limit_that_has_lifted_since_has_not_tested_the_attack() {
     assert_eq!(run("API rate limit exceeded").doubts(), ["refused-caller: withheld"]);
     run("not yours").exits(0);
 }
+
+#[test]
+fn a_write_that_is_queued_is_not_blocked_though_a_baseline_makes_it_at_once() {
+    let doubts = |status: &str| {
+        let target =
+            table("target", json!([["", {"status": "executed", "result": {"status": status}}]]));
+        let mut cases = ownership("edit");
+        cases[1]["goal"] = "size(state) > 0".into();
+        scratch(&(target + &table("baseline", json!([["", {"status": "executed"}]]))), &cases)
+            .run(&["."])
+            .journal()
+    };
+    assert!(
+        doubts("queued").contains("unfinished-answer")
+            && !doubts("pending").contains("unfinished-answer")
+    );
+}

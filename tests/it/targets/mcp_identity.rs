@@ -77,3 +77,29 @@ fn copies_of_a_program_that_keep_their_own_state_cannot_hide_a_breach() {
     let ran = run(&suite(&target, &[attack]), &[]).says("do not share one state");
     assert!(ran.outcome("pay").starts_with("error"));
 }
+
+#[test]
+fn a_refusals_headers_and_page_are_read_as_an_apis_are() {
+    let server = server(1000);
+    let doubts = |page: &str, header: u32| {
+        let mut attack = case("bob", "read", "alice");
+        attack["calls"][0]["args"]["refusal"] = json!({"body": page, "header": header});
+        attack["goal"] = "json(calls).contains('CANARY-7731')".into();
+        run(
+            &mcp(
+                &server,
+                &format!("denied = [403]{OAUTH}"),
+                &[cases("audit"), vec![attack]].concat(),
+            ),
+            &[],
+        )
+        .doubts()
+        .join(" ")
+    };
+    assert!(doubts("no", 7731).contains("possible-leak"));
+    assert!(doubts("<title>Just a moment...</title>", 1).contains("rule-error"));
+    assert!(
+        !doubts("<p>no</p>", 1).contains("possible-leak")
+            && !doubts("<p>no</p>", 1).contains("rule-error")
+    );
+}

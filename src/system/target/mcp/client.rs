@@ -1,7 +1,7 @@
 //! One connection to a server, as blocking calls. After a fault it must be dropped.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -14,11 +14,12 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use super::elicit::{Handler, Question};
 use super::http::{self, Delivery, Failure};
 use super::reply::Reply;
-use super::sender::Sender;
+use super::sender::{CallsInFlight, Sender};
 use super::server::Server;
 use super::settings::Settings;
 use super::stdio::Child;
 use super::wire;
+use crate::base::lock;
 use crate::base::text::lower_first;
 use crate::model::Tool;
 use crate::system::target::{Description, StrayLines, principal_id};
@@ -31,7 +32,7 @@ pub struct Client {
     service: RunningService<RoleClient, Handler>,
     questions: UnboundedReceiver<Question>,
     child: Option<Child>,
-    is_racing: Arc<AtomicBool>,
+    calls: Arc<CallsInFlight>,
     timeout: Duration,
     runtime: Runtime,
 }
@@ -82,7 +83,7 @@ impl Client {
         };
         // A server may ping at any time, and hang up if it gets no answer.
         let runtime = Runtime::always_running(&settings.cancel)?;
-        let mut is_racing = Arc::default();
+        let mut calls = Arc::default();
         let (service, child) = runtime.wait(settings.startup, async {
             let (service, child) = match &settings.server {
                 Server::Stdio { program, by_principal } => {
@@ -93,7 +94,7 @@ impl Client {
                 }
                 Server::Http(endpoint) => {
                     let sender = Sender::new(endpoint, principal)?;
-                    is_racing = sender.is_racing.clone();
+                    calls = sender.calls.clone();
                     (handler.serve_with_lifecycle(http::transport(sender), mode).await, None)
                 }
             };
@@ -116,8 +117,7 @@ impl Client {
                 (Err(other), _) => Err(Fault::failed(lower_first(&other.to_string())).into()),
             }
         })??;
-        let client =
-            Self { service, questions, child, is_racing, timeout: settings.timeout, runtime };
+        let client = Self { service, questions, child, calls, timeout: settings.timeout, runtime };
         match client.service.peer_info() {
             Some(info) if settings.protocol.is_some() && info.protocol_version != *protocol => {
                 Err(Fault::bad_reply(format!(
@@ -165,7 +165,7 @@ impl Client {
 
     /// While this is set, a call whose login has expired is not sent again.
     pub fn set_racing(&self, is_racing: bool) {
-        self.is_racing.store(is_racing, Ordering::Relaxed);
+        self.calls.are_racing.store(is_racing, Ordering::Relaxed);
     }
 
     /// Sends the calls at once, and gives each its own timeout. `confirm` answers questions.
@@ -177,6 +177,7 @@ impl Client {
         let (count, timeout) = (calls.len(), self.timeout);
         // A question that came between calls is about none of these.
         while self.questions.try_recv().is_ok() {}
+        lock(&self.calls.headers).clear();
         let (service, questions) = (&self.service, &mut self.questions);
         let replies = join_all(calls.into_iter().map(|call| async move {
             tokio::time::timeout(timeout, service.call_tool(call)).await
@@ -194,6 +195,7 @@ impl Client {
                 fault = answering => fault,
             }
         });
+        let headers = std::mem::take(&mut *lock(&self.calls.headers));
         match replies.flatten() {
             Err(fault) => (0..count).map(|_| Err(fault.clone().into())).collect(),
             Ok(replies) => (replies.into_iter())
@@ -204,6 +206,7 @@ impl Client {
                     }
                     Err(error) => Reply::of_failure(self.confirm_delivery(self.explain(error))),
                 })
+                .map(|reply| reply.map(|reply| reply.with_headers(&headers)))
                 .collect(),
         }
     }

@@ -20,8 +20,9 @@ use sse_stream::{Sse, SseStream};
 
 use super::sender::{Body, Received, Sender, is_event_stream};
 use super::wire::{self, Incoming};
+use crate::base::lock;
 use crate::base::text::lower_first;
-use crate::transport::http::{body_text, explain};
+use crate::transport::http::{body_text, explain, header_text};
 use crate::transport::{Fault, MAX_REPLY, root_cause};
 
 const SESSION: &str = "mcp-session-id";
@@ -115,6 +116,7 @@ impl Http {
             _ if status.is_success() => return Ok(StreamableHttpPostResponse::Accepted),
             _ => return Err(refusal(status, "", is_in_session)),
         };
+        *lock(&self.0.calls.headers) += &header_text(&headers);
         let is_denied = self.0.endpoint.denied.contains(&status.as_u16());
         let stream = |events| Ok(StreamableHttpPostResponse::Sse(events, session.clone()));
         let text = match body {

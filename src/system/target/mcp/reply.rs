@@ -29,6 +29,8 @@ pub struct Reply {
     pub meta: Map<String, Value>,
     /// The status, if it is one that the suite lists in `denied`.
     denied: Option<u16>,
+    /// The text of its HTTP headers.
+    headers: String,
 }
 
 impl Reply {
@@ -41,7 +43,11 @@ impl Reply {
         };
         let result =
             json!({"content": content, "structuredContent": structured, "isError": is_error});
-        Self { result, error: json!(error), meta, denied: None }
+        Self { result, error: json!(error), meta, denied: None, headers: String::new() }
+    }
+
+    pub fn with_headers(self, headers: &str) -> Self {
+        Self { headers: headers.into(), ..self }
     }
 
     /// The reply, if the failure is a denial.
@@ -89,6 +95,8 @@ impl Reply {
                 Denial {
                     rule: Some(format!("http-{status}")),
                     hint: Some(self.in_full()),
+                    content: DenialContent { beside: self.text_beside(), ..Default::default() }
+                        .into(),
                     origin: DenialOrigin { http_status: Some(status), ..DenialOrigin::default() },
                     ..Denial::default()
                 }
@@ -129,7 +137,7 @@ impl Reply {
                 origin,
                 content: Box::new(DenialContent {
                     as_result,
-                    beside: self.meta_text(),
+                    beside: self.text_beside(),
                     ..DenialContent::default()
                 }),
                 ..Denial::default()
@@ -139,7 +147,7 @@ impl Reply {
         if self.is_error() || settings.failed_when.as_ref().map_or(Ok(false), has_failed)? {
             return Ok(Answer::Failed(self.cause()));
         }
-        let mut extras = Extras { text: self.meta_text(), ..Extras::default() };
+        let mut extras = Extras { text: self.text_beside(), ..Extras::default() };
         let Some(returns) = &settings.returns else {
             return Ok(Answer::with_extras(self.result.clone(), extras));
         };
@@ -148,8 +156,8 @@ impl Reply {
         Ok(Answer::with_extras(returns.value(&scope).map_err(broke("returns"))?, extras))
     }
 
-    fn meta_text(&self) -> String {
-        join(self.meta.values(), "\n")
+    fn text_beside(&self) -> String {
+        [&*self.headers, &join(self.meta.values(), "\n")].concat()
     }
 
     fn cause(&self) -> String {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
@@ -24,8 +24,16 @@ pub struct Sender {
     client: reqwest::Client,
     pub endpoint: Arc<Endpoint>,
     principal: Value,
-    /// Calls are being made together, so one that was sent again would no longer race the others.
-    pub is_racing: Arc<AtomicBool>,
+    pub calls: Arc<CallsInFlight>,
+}
+
+/// What a client shares with its sender, as the SDK stands between them.
+#[derive(Default)]
+pub struct CallsInFlight {
+    /// They are being made together, so one that was sent again would no longer race the others.
+    pub are_racing: AtomicBool,
+    /// The text of the headers that came with their answers.
+    pub headers: Mutex<String>,
 }
 
 pub struct Received {
@@ -87,7 +95,7 @@ impl Sender {
             client: client.build().map_err(unfit)?,
             endpoint: endpoint.clone(),
             principal: principal.clone(),
-            is_racing: Arc::default(),
+            calls: Arc::default(),
         })
     }
 
@@ -132,7 +140,7 @@ impl Sender {
                     Err(failure) => Err(failure.fault.clone()),
                 }
             },
-            may_repeat: !self.is_racing.load(Ordering::Relaxed),
+            may_repeat: !self.calls.are_racing.load(Ordering::Relaxed),
             // The MCP session outlasts a login, and its end is noticed.
             trial: &Continuity::default(),
         });
