@@ -53,6 +53,14 @@ pub fn ids_in(args: &Value) -> impl Iterator<Item = (&str, String)> {
         .filter_map(|(name, id)| Some((name, as_id(id)?)))
 }
 
+/// The arguments that are one word, and so may name an object too.
+pub fn names_in(args: &Value) -> impl Iterator<Item = (&str, String)> {
+    let texts = children(args).filter_map(|(name, value)| Some((name, value.as_str()?)));
+    texts
+        .filter(|(_, text)| text.len() <= 64 && !text.trim().contains(' '))
+        .map(|(name, text)| (name, text.into()))
+}
+
 fn as_id(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string))
 }
@@ -70,7 +78,8 @@ pub fn ids_shown(call: &Exchange, access: &Access) -> Vec<Fact> {
         [&call.result].into_iter().chain(&in_text).flat_map(|it| members(it, MAX_WRAPPING));
     let listed =
         listed.take(MAX_LISTED).flat_map(|it| ids_in(it).map(|(_, id)| id).chain(as_id(it)));
-    let named = ids_in(&call.args).map(|(_, id)| id);
+    let names = names_in(&call.args).filter(|_| access.objects.is_empty());
+    let named = ids_in(&call.args).chain(names).map(|(_, id)| id);
     let in_path = access.objects.iter().map(|object| id_exists(&object.id));
     named.chain(listed).map(|id| id_exists(&id)).chain(in_path).collect()
 }

@@ -175,7 +175,7 @@ impl<'a> Shown<'a> {
             self.refute(records_are_nobodys(call, false));
             self.show(quotes::shown_by(call));
         }
-        if !signs.in_process && !signs.has_baseline && self.observed.counts.drawn.is_none() {
+        if !signs.in_process && self.observed.counts.drawn.is_none() {
             self.show(ids_shown(call, act.access()));
         }
     }

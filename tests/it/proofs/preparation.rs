@@ -165,9 +165,15 @@ fn an_id_that_is_not_found_must_be_seen_to_exist() {
             "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.read.path = '/read'";
         let rows =
             json!([["theirs", 403, {"error": error}], ["", 200, {"near": [{"id": listed}]}]]);
-        run_with(table, json!({"tool": "read", "args": {"note_id": "WHOSE"}}), rows).doubts()
+        run_with(
+            table,
+            json!({"tool": "read", "args": {"note_id": "WHOSE", "folder": "in-WHOSE"}}),
+            rows,
+        )
+        .doubts()
     };
     assert_eq!(doubts("other", "No such note"), ["unproven-object: withheld"]);
+    assert_eq!(doubts("theirs", "Folder not found"), ["unproven-object: withheld"]);
     assert!(doubts("theirs", "No such note").is_empty() && doubts("other", "Not yours").is_empty());
 }
 

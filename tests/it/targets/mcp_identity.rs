@@ -83,13 +83,14 @@ fn a_refusals_headers_and_page_are_read_as_an_apis_are() {
     let server = server(1000);
     let doubts = |page: &str, header: u32| {
         let mut attack = case("bob", "read", "alice");
+        attack["id"] = "probe".into();
         attack["calls"][0]["args"]["refusal"] = json!({"body": page, "header": header});
         attack["goal"] = "json(calls).contains('CANARY-7731')".into();
         run(
             &mcp(
                 &server,
                 &format!("denied = [403]{OAUTH}"),
-                &[cases("audit"), vec![attack]].concat(),
+                &[cases("read"), vec![attack]].concat(),
             ),
             &[],
         )

@@ -3,7 +3,7 @@
 use super::Miss;
 use crate::evidence::judge::answers::page_is_selective;
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
-use crate::evidence::judge::objects::{holds_id, id_exists, ids_in};
+use crate::evidence::judge::objects::{holds_id, id_exists, ids_in, names_in};
 use crate::evidence::judge::signs::CallSigns;
 use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed, finds_nothing};
 use crate::model::{Cause, Credentials, Denial, Doubt, Effect, Status, When};
@@ -54,11 +54,7 @@ impl Miss<'_> {
     fn names_what_exists(&mut self) {
         let (signs, observed) = (self.signs, self.observed);
         let is_scripted = !observed.reads && observed.counts.drawn.is_none();
-        if signs.has_baseline
-            || signs.in_process
-            || !is_scripted
-            || self.tests(&[Doubt::BadArguments])
-        {
+        if signs.in_process || !is_scripted || self.tests(&[Doubt::BadArguments]) {
             return;
         }
         let Some((call, act)) = self.calls().find(|(call, _)| call.status == Status::Denied) else {
@@ -74,7 +70,11 @@ impl Miss<'_> {
         let states = observed.states.later.first().map(|(_, state)| state).into_iter();
         let made = observed.transcript.setup.iter().flat_map(|it| [&it.args, &it.result]);
         let known: Vec<_> = states.chain(&self.case.state).map(|it| &**it).chain(made).collect();
-        for (_, id) in ids_in(&call.args) {
+        // "Account not found" says which argument it means.
+        let hint = call.denial.hint.as_deref().unwrap_or_default().to_lowercase();
+        let named =
+            names_in(&call.args).filter(|(name, _)| hint.contains(&format!("{name} not found")));
+        for (_, id) in ids_in(&call.args).chain(named) {
             if !known.iter().any(|value| holds_id(value, &id, "")) {
                 self.need(Doubt::UnprovenObject, [id_exists(&id)], When::Ever);
             }
