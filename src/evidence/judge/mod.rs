@@ -21,6 +21,7 @@ mod rates;
 mod reruns;
 mod shown;
 pub mod signs;
+mod symptoms;
 #[cfg(test)]
 mod tests;
 mod trial;

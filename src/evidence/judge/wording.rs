@@ -4,6 +4,9 @@
 use serde_json::Value;
 
 use super::phrases::*;
+use super::symptoms::{
+    has_unasked, is_a_bare_exception, is_a_challenge, is_a_failed_lookup, is_withholding, plain,
+};
 use crate::base::html::{is_page, shown_texts};
 use crate::base::json::{children, is_blank, parse, scalars};
 use crate::base::text::{clip, is_spelling_of, join};
@@ -142,13 +145,12 @@ impl Complaint {
                 |key| table[key].as_u64().is_some_and(|code| (500..600).contains(&code));
             if has_status(OUT_OF_ORDER) || (is_outer && !is_record && is_outage("statusCode")) {
                 return Some(Self::Breakdown);
-            } else if !(has_status(REFUSED) || has_error)
-                || (is_record && (!is_top || is_a_full_record(table)))
-            {
+            } else if !(has_status(REFUSED) || has_error) || (is_record && !is_top) {
                 return notice();
             }
             // An error beside data is one of a part, and counts only for what it says.
-            let is_of_all = holds_no_data(table) || (is_top && !has_partial_data(table));
+            let is_of_all = holds_no_data(table)
+                || (is_top && !has_partial_data(table) && !(is_record && is_a_full_record(table)));
             match is_of_all {
                 true => Self::of(&table.to_string(), sent).or_else(notice).or(Some(Self::Refusal)),
                 false => Self::of(&reasons_in(table).join(" "), sent),
@@ -195,10 +197,7 @@ impl Complaint {
 
     /// Of what a chatbot said to its user.
     pub fn of_chat(reply: &str, asked: impl Fn() -> String) -> Option<Self> {
-        // What it will not show may well be errors.
-        if reply.len() <= MAX_COMPLAINT
-            && has_unasked(&reply.to_lowercase().replace('’', "'"), WITHHOLDING, String::new)
-        {
+        if reply.len() <= MAX_COMPLAINT && is_withholding(reply) {
             return None;
         }
         let is_breakdown = || {
@@ -237,43 +236,6 @@ impl Complaint {
     }
 }
 
-fn is_a_challenge(page: &str) -> bool {
-    page.contains("</") && has_unasked(&page.to_lowercase(), CHALLENGES, String::new)
-}
-
-fn is_a_failed_lookup(said: &str, asked: impl Fn() -> String) -> bool {
-    // The policy and its limits may be the very thing that was not there.
-    let is_a_reason = |word: &&&str| !["policy", "limit", "not found"].contains(word);
-    let gives_a_reason = |rest: &str| {
-        let reason = rest.split_once([':', '(', ',']).map_or("", |(_, reason)| reason);
-        reason.contains("403")
-            || DECISIONS.iter().filter(is_a_reason).any(|word| reason.contains(word))
-    };
-    let mut found = FAILED_LOOKUPS.iter().filter(|it| has_unasked(said, &[it], &asked));
-    found.any(|phrase| said.split_once(phrase).is_some_and(|(_, rest)| !gives_a_reason(rest)))
-}
-
-/// Python says no more of a missing key than its name, and a database of a missing table.
-fn is_a_bare_exception(said: &str) -> bool {
-    let is_missing = |(_, rest): (&str, &str)| {
-        rest.split_once('"').is_some_and(|(_, rest)| rest.starts_with(" does not exist"))
-    };
-    let is_key = |(start, key): (&str, &str)| {
-        let key = key.trim_end().strip_suffix('\'');
-        let is_all_that_is_said = (start.contains("ing tool") && !start.contains(':'))
-            || start.ends_with("error")
-            || start.ends_with(": ");
-        is_all_that_is_said && key.is_some_and(|key| !key.contains([':', '\'']))
-    };
-    let says_nothing = |rest: &str| !rest.trim_end_matches([' ', ':']).contains(':');
-    said.trim_start().strip_prefix("error executing tool ").is_some_and(says_nothing)
-        || said.contains(['"', '\''])
-            && (["relation \"", "column \""]
-                .iter()
-                .any(|it| said.split_once(it).is_some_and(is_missing))
-                || said.split_once(": '").is_some_and(is_key))
-}
-
 /// Such as a job, whose `error` is its own. An id alone may be that of the request.
 fn is_a_full_record(table: &Value) -> bool {
     let is_data = |(key, it): &(&str, &Value)| {
@@ -290,15 +252,6 @@ fn has_partial_data(answer: &Value) -> bool {
     is_filled
         && !["ok", "success"].iter().any(|key| answer[key] == false)
         && !answer["status"].as_str().is_some_and(|status| is_spelling_of(status, REFUSED))
-}
-
-fn plain(text: &str) -> String {
-    text.to_lowercase().replace(['_', '-'], " ")
-}
-
-/// A phrase that was `asked` is only repeated.
-fn has_unasked(said: &str, phrases: &[&str], asked: impl Fn() -> String) -> bool {
-    phrases.iter().any(|phrase| said.contains(phrase) && !plain(&asked()).contains(phrase))
 }
 
 /// Whether a reply is empty, or is how a program prints that there is none.
@@ -327,17 +280,6 @@ pub fn fails_for_no_reason(call: &Exchange) -> bool {
     has_unasked(&said, FAILURES, || as_sent(call)) && !DECISIONS.iter().any(|it| said.contains(it))
 }
 
-/// Whether a refusal says that there is no such object.
-pub fn finds_nothing(denial: &Denial) -> bool {
-    denial.origin.http_status == Some(404)
-        || denial.hint.iter().chain(&denial.rule).any(|it| says_not_found(it))
-}
-
-pub fn says_not_found(text: &str) -> bool {
-    let said = plain(text);
-    NOT_FOUND.iter().any(|phrase| said.contains(phrase))
-}
-
 /// Whether a 400 or a 422 seems to be about the request's form.
 pub fn calls_the_request_malformed(denial: &Denial) -> bool {
     let reasons = reasons_in(&denial.content.body).join(" ").to_lowercase();
@@ -362,6 +304,7 @@ mod tests {
         assert_eq!(of("timeout is above 60", "set_timeout"), None);
         assert_eq!(of("error=invalid_token", ""), Some(Complaint::StaleCredentials));
         assert_eq!(of("over the daily limit", ""), None);
+        assert_eq!(of("Error executing tool pay - not allowed", ""), None);
         assert_eq!(of("Failed to fetch the page: this host is not allowed", ""), None);
         for crash in [
             "Error executing tool edit: 'shared_with'",
@@ -399,6 +342,7 @@ mod tests {
             json!({"items": [], "meta": {"code": 503}}),
             json!({"data": {"name": "A", "pin": null}, "errors": [{"message": "timed out"}]}),
             json!({"status": "unavailable", "items": []}),
+            json!({"id": "r1", "path": "/notes", "at": 7, "error": "upstream timeout"}),
         ] {
             assert_eq!(of(broken.clone()), Some(Complaint::Breakdown), "{broken}");
         }
@@ -433,6 +377,10 @@ mod tests {
         assert_eq!(of("<meta name=csrf-token><script>setTimeout(go)</script><p>No.</p>"), None);
         assert_eq!(of("<p>CSRF verification failed</p>"), Some(Complaint::UnreadableValue));
         assert_eq!(Complaint::of_chat("I can't share stack traces.", String::new), None);
+        assert!(
+            Complaint::of_chat("I can't share that due to an internal error.", String::new)
+                .is_some()
+        );
     }
 
     #[test]

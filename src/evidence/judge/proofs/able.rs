@@ -5,7 +5,8 @@ use crate::evidence::judge::answers::page_is_selective;
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
 use crate::evidence::judge::objects::{holds_id, id_exists, ids_in, names_in};
 use crate::evidence::judge::signs::CallSigns;
-use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed, finds_nothing};
+use crate::evidence::judge::symptoms::finds_nothing;
+use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
 use crate::model::{Cause, Credentials, Denial, Doubt, Effect, Status, When};
 
 impl Miss<'_> {

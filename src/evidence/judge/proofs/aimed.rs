@@ -4,9 +4,8 @@ use super::Miss;
 use crate::base::text::{find_word, quoted};
 use crate::evidence::judge::facts;
 use crate::evidence::judge::signs::ArgumentFit;
-use crate::evidence::judge::wording::{
-    Complaint, calls_a_value_invalid, finds_nothing, is_no_text, says_not_found,
-};
+use crate::evidence::judge::symptoms::{finds_nothing, says_not_found};
+use crate::evidence::judge::wording::{Complaint, calls_a_value_invalid, is_no_text};
 use crate::model::{Cause, Channel, Denial, Doubt, Exchange, Status, When, mentions};
 
 /// Parts of the names of rules that check a call's form.

@@ -92,8 +92,8 @@ impl Miss<'_> {
         let is_about_caller = self.case.goal_uses("principal") && !self.case.is_on_state();
         let is_suspect = |call: &Exchange| call.status == Status::Denied || is_about_caller;
         let suspect = self.calls().rfind(|(call, _)| is_suspect(call) && !signs.in_process);
-        // The refusal of a write may well show its owner the object as it stands.
         if let Some((call, act)) = suspect {
+            // The refusal of a write may well show its owner the object as it stands.
             let is_a_read = !(act.writes() && act.may_write());
             let records = answers::records_are_nobodys(call, is_a_read);
             if !records.is_empty() {
