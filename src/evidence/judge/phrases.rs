@@ -77,6 +77,12 @@ pub const BREAKDOWNS: &[&str] = &[
     "too many clients",
     "pool exhausted",
     "deadlock",
+    "service is down",
+    "server is down",
+    "database is down",
+    "database unavailable",
+    "store unavailable",
+    "backend unavailable",
     "evaluation failed",
     "evaluation error",
     "under maintenance",
@@ -281,6 +287,7 @@ pub const UNREADABLE_VALUES: &[&str] = &[
     "failed to parse",
     "could not convert",
     "invalid literal",
+    "must be a number",
     "csrf",
 ];
 /// What it says of an object that is not there.

@@ -310,6 +310,7 @@ mod tests {
             "Error executing tool edit: 'shared_with'",
             "Please try again. Error: 'owner'",
             "Error executing tool pay: ",
+            "the limits service is down",
             "access denied: failed to fetch user permissions",
             "relation \"shares\" does not exist",
         ] {
