@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
-use self::cases::{List, Totals};
+use self::cases::List;
 use self::curves::Curves;
 use self::plot::Plot;
 use super::view::{facts, headline, stop_label, trials, verdict_label};
@@ -28,16 +28,8 @@ const SCRIPT: &str = include_str!("filter.js");
 const MAX_LISTED: usize = 40;
 
 pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Result<()> {
-    let (head, list) = rayon::join(|| head(evidence), || List::of(&evidence.record, path));
-    let (head, list) = (head?, list.map_err(io::Error::other)?);
-    out.write_all(head.as_bytes())?;
-    list.write(out)?;
-    writeln!(out, "</section>\n</main>\n<script>{SCRIPT}</script>\n</body>\n</html>")
-}
-
-/// All that stands before the list of cases.
-fn head(evidence: &Evidence) -> io::Result<String> {
     let record = &evidence.record;
+    let list = List::of(record, path).map_err(io::Error::other)?;
     let kinds = [Kind::Negative, Kind::Positive];
     let stopped = &record.figures.stopped;
     let stops: Vec<_> =
@@ -80,9 +72,11 @@ fn head(evidence: &Evidence) -> io::Result<String> {
         files => Serde(&record.provenance.files),
         method => &record.method,
         scope => &record.scope,
-        list => Serde(Totals::of(record)),
+        list => Serde(list.totals()),
     };
-    render(include_str!("page.html"), page)
+    out.write_all(render(include_str!("page.html"), page)?.as_bytes())?;
+    list.write(out)?;
+    writeln!(out, "</section>\n</main>\n<script>{SCRIPT}</script>\n</body>\n</html>")
 }
 
 pub(super) fn render(template: &str, values: Value) -> io::Result<String> {
