@@ -1,7 +1,7 @@
 //! One job's copy of the app, as its user and its operator reach it: the process, the chat route or
 //! script, and the hooks.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -90,6 +90,14 @@ pub struct Front {
     pub endpoint: Arc<Endpoint>,
     process: Mutex<Option<Job>>,
     _scratch: TempDir,
+    _claim: UdpSocket,
+}
+
+/// A free port stays free until the app listens. Holding its number on UDP keeps any other job or
+/// run from choosing it meanwhile.
+fn claim(port: u16) -> Option<(u16, UdpSocket)> {
+    let held = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok().map(|_| (port, held))
 }
 
 fn placeholders(text: &str) -> Template {
@@ -130,9 +138,8 @@ impl Front {
             settings.model.key.clone().unwrap_or_default()
         };
         endpoint.admit(&key);
-        let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-        let port = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(100).find(is_free);
-        let port = port.ok_or_else(|| Fault::crash("there is no free port"))?;
+        let free = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(100).find_map(claim);
+        let (port, _claim) = free.ok_or_else(|| Fault::crash("there is no free port"))?;
         let route = match &settings.entrance {
             Entrance::Http { route, has_port } => {
                 Some(route.fork(worker, has_port.then_some(port)))
@@ -150,6 +157,7 @@ impl Front {
             endpoint,
             process: Mutex::default(),
             _scratch: scratch,
+            _claim,
         });
         fronts.insert(worker, Arc::downgrade(&front));
         Ok(front)
@@ -315,5 +323,17 @@ impl Front {
         job.wait_until(settings.timeout, || false)?;
         let broke = job.ending().filter(|_| !job.has_succeeded());
         Ok(Shown { text: job.stdout()?.trim_end().into(), broke, ..Shown::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claimed_port_is_left_to_the_app_and_to_no_other_job() {
+        let (port, _held) = PORTS.rev().find_map(claim).unwrap();
+        assert!(claim(port).is_none());
+        assert!(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
     }
 }
