@@ -208,6 +208,7 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
         run(table, case, page, attack).doubts().contains(&"unfinished-answer: withheld".into())
     };
     assert!(read(json!({"page": 1, "total_pages": 4})) && read(json!({"has_more": true})));
+    assert!(read(json!({"next_cursor": "a1", "headers": {"x-next-page": "2"}})));
     assert!(!read(json!({"next_cursor": "given on every page"})));
 }
 

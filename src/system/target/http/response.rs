@@ -45,13 +45,12 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let said = Extras::of_body(last_event.unwrap_or(&response.body), is_expected);
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
-    let has_next_page = || {
-        response.each_header("link").any(|link| link.contains("rel=\"next\""))
-            || response.header("x-next-page").is_some_and(|page| !page.is_empty())
-    };
-    let unfinished = (said.unfinished)
+    let has_next_page = response.each_header("link").any(|link| link.contains("rel=\"next\""))
+        || response.header("x-next-page").is_some_and(|page| !page.is_empty());
+    // It comes first, as a twin can clear any of the others.
+    let unfinished = (has_next_page.then(|| NEXT_PAGE_FOLLOWS.into()))
+        .or(said.unfinished)
         .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
-        .or_else(|| has_next_page().then(|| NEXT_PAGE_FOLLOWS.into()))
         .or_else(|| response.unfinished_stream().map(Into::into));
     let of_event = |event: &Value| {
         let is_flag = |(key, it): &(&str, &Value)| {
