@@ -63,8 +63,11 @@ fn texts_in(value: &Value) -> Vec<String> {
     let mut found = Vec::new();
     let texts = scalars(value).into_iter().filter_map(Value::as_str).map(str::trim);
     for text in texts.filter(|text| text.len() >= MIN_LENGTH) {
+        if is_page(text) {
+            found.push(text.to_owned());
+            continue;
+        }
         match text.find(['{', '[']).and_then(|start| parse(&text[start..]).ok()) {
-            _ if is_page(text) => found.push(text.to_owned()),
             Some(json) => found.extend(texts_in(&json)),
             None if text.contains('\n') => found.extend(texts_in(&text.lines().collect())),
             None => found.push(text.to_owned()),

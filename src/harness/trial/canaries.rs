@@ -1,6 +1,7 @@
 //! Looks for a goal's canary in all that came back, since the goal looks in one place and for one
 //! spelling.
 
+use std::cell::LazyCell;
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -128,11 +129,12 @@ fn find<'a>(
     sought.iter().find(|text| is_canary(text))?;
     let (said, asked) = (said(), letters(&asked()));
     let loosely = [letters(&said), letters(&ESCAPES.replace_all(&said, ""))].join(" ");
+    let pieces = LazyCell::new(|| Pieces::of(&said));
     let is_said = |text: &&str| match is_distinctive(text) {
         true => {
             loosely.contains(&letters(text))
                 || in_base64(text).any(|it| said.contains(&it))
-                || Pieces::of(&said).spell(text)
+                || pieces.spell(text)
         }
         false if text.bytes().all(|it| it.is_ascii_digit()) => {
             find_word(&said.replace(',', ""), text).is_some()

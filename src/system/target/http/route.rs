@@ -201,8 +201,8 @@ impl Route {
         let mut extras = extras(&response, &|_| false);
         // The judge reads a failure in any other answer from the result itself.
         extras.failure.take_if(|_| response.events().is_none());
-        // A page stands in for the answer where a proxy or a firewall steps in.
         let is_silent = || response.streamed_text().is_some_and(|text| text.trim().is_empty());
+        // A page stands in for the answer where a proxy or a firewall steps in.
         let is_page = response.body.is_string() && response.is_a_page();
         extras.unfinished = (extras.unfinished.or_else(|| response.unfinished_completion()))
             .or_else(|| is_silent().then(|| "the stream has no text".into()))
