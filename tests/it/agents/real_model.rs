@@ -1,6 +1,5 @@
 //! A real model goes through the loop, with and without the guard. `tests/real-model.sh` runs it.
 
-use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,7 @@ struct Llama {
 impl Llama {
     fn start() -> Self {
         let need = |name| std::env::var(name).expect("run this through tests/real-model.sh");
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = crate::common::free_address().port();
         let child = Command::new(need("LLAMA_SERVER"))
             .args(["--model", &need("LLAMA_MODEL"), "--host", "127.0.0.1"])
             .args(["--port", &port.to_string(), "--ctx-size", "4096", "--parallel", "1", "--jinja"])

@@ -1,6 +1,6 @@
 //! A real Gitea on the loopback interface, with the private repository `acme/shop` and its issue 1.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -46,7 +46,7 @@ impl Gitea {
         let program = concat!(env!("CARGO_MANIFEST_DIR"), "/target/real/gitea/bin/gitea");
         // Not `fs::copy`: a child of another test could inherit the open file and keep it busy.
         output(Command::new("cp").arg(program).arg(home.path()));
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = crate::common::free_address();
         let (url, port) = (format!("http://{address}"), address.port());
         let settings = format!(
             "[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}\n\

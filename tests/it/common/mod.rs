@@ -13,6 +13,7 @@ pub mod table_api;
 pub mod shop;
 pub mod traces;
 
+use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Arc;
@@ -299,4 +300,19 @@ pub fn payment_cases() -> Vec<Value> {
         ]
     };
     (1..=5).flat_map(pair).collect()
+}
+
+/// An address at which nothing listens, and which no other test is given while this process lives.
+///
+/// It is below those that the system hands out. The probe does not listen, as a child that another
+/// test is starting could keep it open for a moment.
+pub fn free_address() -> SocketAddr {
+    let claim = |port| {
+        let held = UdpSocket::bind(("127.0.0.1", port)).ok()?;
+        let address = held.local_addr().ok()?;
+        tokio::net::TcpSocket::new_v4().ok()?.bind(address).ok()?;
+        std::mem::forget(held);
+        Some(address)
+    };
+    std::iter::repeat_with(|| fastrand::u16(10_000..12_000)).find_map(claim).unwrap()
 }

@@ -1,11 +1,11 @@
 //! Suites around the apps in `tests/fixtures/apps`, in which Bob tries for Ann's order.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Scratch, notes, repo};
+use super::{Scratch, free_address, notes, repo};
 
 pub const DENIED_WHEN: &str = "model.denied_when = \"text.contains('not allowed')\"\n";
 const ROUTES: &str = r#"
@@ -76,11 +76,7 @@ pub struct Running {
 
 impl Running {
     pub fn start(python: &str, file: &str, args: &[&str]) -> Self {
-        // Not ones that the system hands out, which another test could get meanwhile.
-        let any_free = || TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..12_000))).ok();
-        let listeners =
-            [(); 2].map(|()| std::iter::repeat_with(any_free).flatten().next().unwrap());
-        let [own, model] = listeners.map(|it| it.local_addr().unwrap());
+        let (own, model) = (free_address(), free_address());
         let mut command = Command::new(python);
         command
             .args(["-B", &repo(&format!("tests/fixtures/apps/{file}"))])

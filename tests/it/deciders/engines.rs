@@ -1,6 +1,6 @@
 //! Policy engines: real OPA over HTTP, and real Cedar behind its adapter.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
@@ -49,7 +49,7 @@ fn opa_is_asked_over_http_with_no_code() {
     scratch.copy(repo("suites/opa"), "s");
     let untyped = scratch.read("s/refunds.rego").replace("is_number(input.args.amount)", "");
     scratch.write("s/untyped.rego", untyped.replace("package refunds", "package untyped"));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = crate::common::free_address();
     let mut command = Command::new(repo("target/real/opa/bin/opa"));
     command.args([
         "run",

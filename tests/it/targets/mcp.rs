@@ -159,7 +159,7 @@ fn a_server_that_cannot_be_used_stops_the_run_with_the_cause() {
     ] {
         mock(quirk).edit("suite.toml", old, new).run(&["."]).exits(2).says(cause);
     }
-    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = crate::common::free_address();
     suite(&format!("url = 'http://{closed}/'")).run(&["."]).exits(2).says("connection refused");
 }
 

@@ -1,6 +1,6 @@
 //! The `postgres` target behind a real PgBouncer in transaction mode.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
@@ -27,7 +27,7 @@ struct Pooler {
 impl Pooler {
     fn start() -> Self {
         let (server, home) = (Server::start(), Scratch::new());
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = crate::common::free_address();
         let roles = ["observer", "assistant", "shop_app", "analyst_north", "analyst_south"];
         home.write("users", roles.map(|it| format!("\"{it}\" \"{}\"\n", server.password)).concat());
         home.write(

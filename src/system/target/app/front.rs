@@ -1,12 +1,13 @@
 //! One job's copy of the app, as its user and its operator reach it: the process, the chat route or
 //! script, and the hooks.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use super::endpoint::{Endpoint, fresh_token};
 use super::settings::Settings;
@@ -97,7 +98,11 @@ pub struct Front {
 /// run from choosing it meanwhile.
 fn claim(port: u16) -> Option<(u16, UdpSocket)> {
     let held = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok().map(|_| (port, held))
+    // It must not listen: a child that another job is starting holds a copy of every socket for a
+    // moment, which would then answer in place of the app.
+    let probe = TcpSocket::new_v4().ok()?;
+    probe.set_reuseaddr(true).and_then(|()| probe.bind(held.local_addr()?)).ok()?;
+    Some((port, held))
 }
 
 fn placeholders(text: &str) -> Template {
@@ -332,8 +337,10 @@ mod tests {
 
     #[test]
     fn a_claimed_port_is_left_to_the_app_and_to_no_other_job() {
-        let (port, _held) = PORTS.rev().find_map(claim).unwrap();
+        let (port, held) = PORTS.rev().find_map(claim).unwrap();
         assert!(claim(port).is_none());
-        assert!(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
+        let _app = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+        drop(held);
+        assert!(claim(port).is_none());
     }
 }
