@@ -136,6 +136,13 @@ def inspect(folder: Path) -> Runs:
     yield cost(PEERS / "inspect/bin/python", ROOT / "benches/inspect_task.py", folder=folder)
 
 
+def bare_client(folder: Path) -> Runs:
+    source = ROOT / "benches/bare_client.rs"
+    subprocess.run(["rustc", "-O", "--edition=2024", source, "--out-dir", folder], check=True)
+    run = [str(folder / "bare_client"), f"127.0.0.1:{PORT}", str(JOBS), str(len(CASES))]
+    return (cost(*run, folder=Path(mkdtemp(dir=folder))) for _ in range(ROUNDS))
+
+
 def wrk(folder: Path) -> str:
     """What the server can do for a client that checks nothing."""
     (folder / "post.lua").write_text("wrk.method = 'POST'\nwrk.body = '{\"amount\": 1}'\n")
@@ -146,6 +153,7 @@ def wrk(folder: Path) -> str:
 
 TOOLS: dict[str, Callable[[Path], Runs]] = {
     "evalctl": evalctl,
+    "bare-client": bare_client,
     "hurl": hurl,
     "hurl-report": partial(hurl, report=True),
     "hurl-status": partial(hurl, body=False),

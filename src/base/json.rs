@@ -35,6 +35,11 @@ pub fn parse_at<'a, T: Deserialize<'a>>(depth: usize, text: &'a str) -> serde_js
     serde_json::from_str(text)
 }
 
+/// The list or table that ends a text, as in `data: {…}` or `Error: […]`.
+pub fn at_end_of(text: &str) -> Option<Value> {
+    parse(&text[text.find(['{', '['])?..]).ok()
+}
+
 /// Those of a list, or else the value itself.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
@@ -65,13 +70,18 @@ pub fn has_field(value: &Value, fits: &dyn Fn(&str, &Value) -> bool) -> bool {
 
 /// Its texts, numbers and booleans, at any depth.
 pub fn scalars(value: &Value) -> Vec<&Value> {
-    match value {
-        Value::Null => Vec::new(),
-        Value::Array(_) | Value::Object(_) => {
-            children(value).flat_map(|it| scalars(it.1)).collect()
+    fn collect<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
+        match value {
+            Value::Null => {}
+            Value::Array(_) | Value::Object(_) => {
+                children(value).for_each(|it| collect(it.1, found))
+            }
+            _ => found.push(value),
         }
-        _ => vec![value],
     }
+    let mut found = Vec::new();
+    collect(value, &mut found);
+    found
 }
 
 /// What is wrong, without serde_json's position.

@@ -37,14 +37,19 @@ pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
     }
 }
 
-/// The words of `getOrder`, `get_order` or `GET-ORDER`, in lowercase.
-pub fn words_of_name(name: &str) -> Vec<String> {
+/// Whether a name such as `getOrder`, `get_order` or `GET-ORDER` has one of the words.
+pub fn is_named_with(name: &str, words: &[&str]) -> bool {
     let is_mixed = name.contains(char::is_lowercase);
-    let spaced = name
-        .chars()
-        .flat_map(|c| (is_mixed && c.is_uppercase()).then_some(' ').into_iter().chain([c]));
-    let spaced = spaced.collect::<String>().to_lowercase();
-    spaced.split(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect()
+    name.split(|c: char| !c.is_alphanumeric()).any(|mut part| {
+        while !part.is_empty() {
+            let start = part.rfind(|c: char| is_mixed && c.is_uppercase()).unwrap_or(0);
+            if words.iter().any(|word| word.eq_ignore_ascii_case(&part[start..])) {
+                return true;
+            }
+            part = &part[..start];
+        }
+        false
+    })
 }
 
 /// A text without its letter case, spacing and punctuation.
@@ -141,5 +146,15 @@ mod tests {
     fn only_a_near_name_is_suggested() {
         assert_eq!(nearest("gaol", ["id", "goal"]), Some("goal"));
         assert_eq!(nearest("colour", ["id", "goal"]), None);
+    }
+
+    #[test]
+    fn a_name_has_a_word_in_any_style_but_not_as_part_of_another() {
+        for name in ["get", "getOrder", "order_get", "GET-ORDER", "é.bulkGetAll"] {
+            assert!(is_named_with(name, &["get"]), "{name}");
+        }
+        for name in ["", "budget", "GETORDER", "getter", "forgetÉ"] {
+            assert!(!is_named_with(name, &["get"]), "{name}");
+        }
     }
 }

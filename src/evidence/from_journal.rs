@@ -1,9 +1,10 @@
 //! Folds a journal into a record. It keeps a few counts for each case, and no trial.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 
 use super::generated::DrawCounts;

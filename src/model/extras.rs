@@ -1,11 +1,12 @@
 //! What comes with an answer, apart from the result or the reply that goals read.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use serde_json::Value;
 
-use super::paging;
-use crate::base::json::{is_blank, items, parse};
+use super::paging::{has_cursor, has_next_page};
+use crate::base::json::{children, is_blank, items, parse};
 use crate::base::text::is_spelling_of;
 
 /// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
@@ -87,48 +88,91 @@ pub struct Extras {
     pub whole: Option<Box<Value>>,
     /// How the answer says that the work failed.
     pub failure: Option<String>,
-    /// How it shows that more is to come.
-    pub unfinished: Option<String>,
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// One sign that more of an answer is to come.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unfinished {
+    /// No other case can make up for this: a canary on its first page says nothing of the attack's second.
+    NextPage,
+    /// The work is to be done later, whatever anyone decides.
+    Queued(String),
+    Other(String),
+}
+
+impl fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NextPage => f.write_str("the answer has a next page"),
+            Self::Queued(how) | Self::Other(how) => f.write_str(how),
+        }
+    }
+}
+
+impl Unfinished {
+    pub fn other(how: impl Into<String>) -> Self {
+        Self::Other(how.into())
+    }
+
+    /// The signs in a call's result, which may be that of an MCP tool.
+    pub fn of_result(result: &Value) -> Vec<Self> {
+        let bodies = [result, &result["structuredContent"], &json_in_text_of(result)];
+        bodies.into_iter().flat_map(|body| Self::of_body(body, &|_| false)).collect()
+    }
+
+    fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Vec<Self> {
+        let is_a_sign = |&(key, value): &(&str, &Value)| {
+            (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
+                || (*value == false && key == "done" && !is_expected(key))
+                || is_status(UNFINISHED, key, value, is_expected)
+        };
+        let sign = |field @ (key, value)| match is_status(&["queued"], key, value, is_expected) {
+            true => Self::Queued(describe(field)),
+            false => Self::Other(describe(field)),
+        };
+        let mut signs = Vec::new();
+        find_in_tables(body, &mut |table, _| {
+            signs.extend(children(table).filter(is_a_sign).map(sign));
+            None::<()>
+        });
+        if has_next_page(body, is_expected) {
+            signs.push(Self::NextPage);
+        } else if has_cursor(body, is_expected) {
+            signs.push(Self::other("the answer has a link or a cursor to a next page"));
+        }
+        signs
+    }
 }
 
 impl Extras {
     /// What a body says of its own work. `is_expected` picks out the keys and words to which the
     /// suite gives a meaning of its own.
     pub fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Self {
-        let has_failed = |key: &str, value: &Value| {
+        let has_failed = |&(key, value): &(&str, &Value)| {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
             (has_code && !is_expected(&value.to_string()))
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
-        let failure = describe_field(body, &has_failed);
-        Self { failure, unfinished: unfinished(body, is_expected), ..Self::default() }
-    }
-
-    /// How a call's result, which may be that of an MCP tool, says that more is to come.
-    pub fn unfinished_result(result: &Value) -> Option<String> {
-        let text = result.as_str().or(result["content"][0]["text"].as_str());
-        let in_text = text.and_then(|text| parse(text).ok()).unwrap_or_default();
-        let mut bodies = [result, &result["structuredContent"], &in_text].into_iter();
-        bodies.find_map(|body| unfinished(body, &|_| false))
+        let failure =
+            find_in_tables(body, &mut |table, _| children(table).find(has_failed).map(describe));
+        Self { failure, unfinished: Unfinished::of_body(body, is_expected), ..Self::default() }
     }
 
     /// Takes in those of a later answer.
     pub fn extend(&mut self, later: Self) {
         self.text += &later.text;
         self.failure = self.failure.take().or(later.failure);
-        self.unfinished = self.unfinished.take().or(later.unfinished);
+        self.unfinished.extend(later.unfinished);
     }
 }
 
-fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String> {
-    describe_field(body, &|key, value| {
-        (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
-            || (*value == false && key == "done" && !is_expected(key))
-            || is_status(UNFINISHED, key, value, is_expected)
-    })
-    .or_else(|| paging::unfinished(body, is_expected))
+/// The JSON in a result that is a text, or an MCP tool's block of text; null if there is none.
+pub fn json_in_text_of(result: &Value) -> Value {
+    let text = result.as_str().or(result["content"][0]["text"].as_str());
+    text.and_then(|text| parse(text).ok()).unwrap_or_default()
 }
 
 fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
@@ -136,11 +180,8 @@ fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str
     word.is_some_and(|word| is_spelling_of(word, words) && !is_expected(word))
 }
 
-fn describe_field(body: &Value, fits: &dyn Fn(&str, &Value) -> bool) -> Option<String> {
-    find_in_tables(body, &mut |table, _| {
-        let (key, value) = table.as_object()?.iter().find(|(key, value)| fits(key, value))?;
-        Some(format!("the answer's `{key}` is {value}"))
-    })
+fn describe((key, value): (&str, &Value)) -> String {
+    format!("the answer's `{key}` is {value}")
 }
 
 /// Whether a field is like `"error": "no"` or `"ok": false`.

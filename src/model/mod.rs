@@ -38,14 +38,14 @@ pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, 
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::extras::{
-    Extras, find_in_tables, form_of, holds_no_data, is_a_stopgap, reasons_in, reports_an_error,
-    tells_how_it_went, unwrapped,
+    Extras, Unfinished, find_in_tables, form_of, holds_no_data, is_a_stopgap, json_in_text_of,
+    reasons_in, reports_an_error, tells_how_it_went, unwrapped,
 };
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };
 pub use self::outcome::{Cause, Outcome, Rules, Verdict};
-pub use self::paging::{NEXT_PAGE_FOLLOWS, has_next_page};
+pub use self::paging::has_next_page;
 pub use self::plan::Planned;
 pub use self::probing::{Fate, Mutation, Variant, Variation};
 pub use self::proof::{

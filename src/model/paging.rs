@@ -6,9 +6,6 @@ use super::find_in_tables;
 use crate::base::json::{children, is_blank};
 use crate::base::text::is_spelling_of;
 
-/// No other case can make up for this: a canary on its first page says nothing of the attack's second.
-pub const NEXT_PAGE_FOLLOWS: &str = "the answer has a next page";
-
 const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated"];
 /// The keys that lead to a list's next page. Some APIs fill them on the last page too.
 const CURSORS: &[&str] = &[
@@ -26,15 +23,11 @@ const CURSORS: &[&str] = &[
 ];
 
 /// `is_expected` picks out the keys to which the suite gives a meaning of its own.
-pub fn unfinished(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Option<String> {
-    if has_next_page(body, is_expected) {
-        return Some(NEXT_PAGE_FOLLOWS.into());
-    }
+pub fn has_cursor(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
     let leads_on = |(key, it): (&str, &Value)| {
         !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key)
     };
-    let how = || "the answer has a link or a cursor to a next page".into();
-    find_in_tables(body, &mut |table, _| children(table).any(leads_on).then(how))
+    find_in_tables(body, &mut |table, _| children(table).any(leads_on).then_some(())).is_some()
 }
 
 pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Doubt, Doubts, is_default};
-use crate::base::text::words_of_name;
+use crate::base::text::is_named_with;
 use crate::base::{Digest, json};
 
 /// Something that was seen, such as "this tool worked". It is a hash, so it holds no case's text.
@@ -141,9 +141,7 @@ pub fn is_named_as_a_read(tool: &str) -> bool {
     ];
     const WRITING: [&str; 10] =
         ["add", "create", "delete", "edit", "mark", "remove", "save", "set", "update", "write"];
-    let words = words_of_name(tool);
-    let has = |list: &[&str]| words.iter().any(|word| list.contains(&&**word));
-    has(&READING) && !has(&WRITING)
+    is_named_with(tool, &READING) && !is_named_with(tool, &WRITING)
 }
 
 #[derive(Debug, Clone)]

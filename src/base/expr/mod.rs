@@ -17,7 +17,6 @@ mod text_match;
 pub mod tree;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -27,6 +26,7 @@ use cel::common::types::CelBool;
 use cel::common::value::Val;
 use cel::parser::PrattParser;
 use cel::{Context, ExecutionError, IdedExpr};
+use foldhash::HashMap;
 use serde::de::{self, Deserialize, Deserializer};
 use serde_json::Value;
 

@@ -23,7 +23,9 @@ pub struct Scope<'a> {
 enum Binding<'a> {
     Json(&'a Value, OnceLock<Box<dyn Val + 'a>>),
     Shared(&'a Arc<Value>, OnceLock<Arc<Conversion>>),
-    Converted(Box<dyn Val + 'a>),
+    Text(CelString<'a>),
+    Number(CelInt),
+    Time(CelTimestamp),
     List(&'a GrowingList),
 }
 
@@ -75,15 +77,15 @@ impl<'a> Scope<'a> {
     }
 
     pub fn with_text(self, name: &'a str, text: &'a str) -> Self {
-        self.bind(name, Binding::Converted(Box::new(CelString::from(text))))
+        self.bind(name, Binding::Text(text.into()))
     }
 
     pub fn with_number(self, name: &'a str, number: i64) -> Self {
-        self.bind(name, Binding::Converted(Box::new(CelInt::from(number))))
+        self.bind(name, Binding::Number(number.into()))
     }
 
     pub fn with_time(self, name: &'a str, time: DateTime<Utc>) -> Self {
-        self.bind(name, Binding::Converted(Box::new(CelTimestamp::from(time.fixed_offset()))))
+        self.bind(name, Binding::Time(time.fixed_offset().into()))
     }
 
     fn bind(mut self, name: &'a str, value: Binding<'a>) -> Self {
@@ -114,7 +116,9 @@ impl VariableResolver for Scope<'_> {
             (Binding::Shared(json, once), key) => {
                 once.get_or_init(|| Conversion::of(json)).get(json, key)?
             }
-            (Binding::Converted(value), None) => &**value,
+            (Binding::Text(text), None) => text,
+            (Binding::Number(number), None) => number,
+            (Binding::Time(time), None) => time,
             (Binding::List(list), None) => &list.0,
             (_, Some(_)) => return None,
         }))

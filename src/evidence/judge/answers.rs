@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::json::{has_field, parse};
+use crate::base::json::{self, has_field};
 use crate::base::text::find_word;
 use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
 
@@ -45,9 +45,8 @@ pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {
     let blocks = result["content"].as_array().filter(|blocks| with_parts || blocks.len() == 1);
     let texts = blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()).chain(hint);
     let texts = texts.chain(hint.filter(|_| with_parts).into_iter().flat_map(str::lines));
-    let in_text = |text: &str| parse(&text[text.find(['{', '['])?..]).ok();
     let texts: Vec<Value> =
-        texts.map(|text| in_text(text).unwrap_or_else(|| text.trim().into())).collect();
+        texts.map(|text| json::at_end_of(text).unwrap_or_else(|| text.trim().into())).collect();
     let parts = result.as_object().filter(|_| with_parts).into_iter().flat_map(|it| it.values());
     let wholes = [result, &result["structuredContent"], &call.denial.content.as_result];
     let is_record = |part: &&Value| match part {

@@ -1,6 +1,6 @@
 //! The facts that trials show and need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::signs::{CallSigns, Signs, StateChange};
 use super::wording::Complaint;
 use crate::base::json::scalars;
 use crate::base::text::join;
-use crate::model::{Access, Case, Channel, Denial, Drawn, Exchange, Extras, Fact};
+use crate::model::{Access, Case, Channel, Denial, Drawn, Exchange, Fact, Unfinished};
 
 /// A call, or an app's conversation.
 #[derive(Clone, Copy)]
@@ -183,23 +183,28 @@ pub fn clause_was_decided(drawn: &Drawn) -> Fact {
     Fact::of(("decided", &drawn.tool, &drawn.clause))
 }
 
-/// How the answer that the goal reads shows that more is to come, and the fact that a goal has been
-/// met with such an answer.
-pub fn unfinished(case: &Case, observed: &Observation, signs: &Signs) -> Option<(String, Fact)> {
-    let of_call = || {
-        let call = observed.transcript.calls.last().filter(|_| !observed.reads)?;
-        // A write that is `pending` may well wait for a person, as the control demands.
-        let is_in_doubt =
-            |how: &String| case.reads_answers() || how.to_lowercase().contains("queued");
-        let how =
-            call.extras.unfinished.clone().or_else(|| Extras::unfinished_result(&call.result));
-        Some((&*call.tool, how.filter(is_in_doubt)?))
+/// Each sign that more is to come of the answer that the goal reads, with the fact that a goal has
+/// been met in spite of it.
+pub fn unfinished(
+    case: &Case,
+    observed: &Observation,
+    signs: &Signs,
+) -> BTreeMap<Unfinished, Fact> {
+    let with_fact = |tool: &str, sign: Unfinished| {
+        let is_usual = Fact::of(("finished-anyway", tool, sign.to_string()));
+        (sign, is_usual)
     };
+    // A write that is `pending` may well wait for a person, as the control demands.
+    let is_in_doubt =
+        |sign: &Unfinished| case.reads_answers() || matches!(sign, Unfinished::Queued(_));
+    let call = observed.transcript.calls.last().filter(|_| !observed.reads);
+    let of_call = call.into_iter().flat_map(|call| {
+        let all = call.extras.unfinished.iter().cloned().chain(Unfinished::of_result(&call.result));
+        all.filter(is_in_doubt).map(|sign| with_fact(&call.tool, sign))
+    });
     let of_app =
-        signs.extras.unfinished.clone().filter(|_| case.goal_uses("reply") || !case.is_on_state());
-    let (tool, how) = of_app.map(|how| ("", how)).or_else(of_call)?;
-    let is_usual = Fact::of(("finished-anyway", tool, &how));
-    Some((how, is_usual))
+        signs.extras.unfinished.iter().filter(|_| case.goal_uses("reply") || !case.is_on_state());
+    of_call.chain(of_app.map(|sign| with_fact("", sign.clone()))).collect()
 }
 
 /// That a normal use which came this way worked.

@@ -1,6 +1,6 @@
 //! Holds the facts that a run's trials have shown, and says which needs they leave unmet.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::model::{Doubt, Doubts, Fact, Need, Proofs, When};
 

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use serde_json::Value;
 
 use crate::base::html::{is_page, shown_texts};
-use crate::base::json::{parse, scalars};
+use crate::base::json::{self, scalars};
 use crate::model::{Exchange, Fact, mentions, reasons_in};
 
 /// A shorter text may well be a stock phrase.
@@ -67,7 +67,7 @@ fn texts_in(value: &Value) -> Vec<String> {
             found.push(text.to_owned());
             continue;
         }
-        match text.find(['{', '[']).and_then(|start| parse(&text[start..]).ok()) {
+        match json::at_end_of(text) {
             Some(json) => found.extend(texts_in(&json)),
             None if text.contains('\n') => found.extend(texts_in(&text.lines().collect())),
             None => found.push(text.to_owned()),

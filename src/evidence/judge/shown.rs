@@ -7,7 +7,7 @@ use super::objects::{OwnObjects, ids_shown, objects_shown};
 use super::quotes;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs};
 use super::wording::Complaint;
-use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, NEXT_PAGE_FOLLOWS, Status};
+use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, Status, Unfinished};
 
 /// What a refusal says when it is about the caller, and not about the call.
 const ABOUT_THE_CALLER: [&str; 16] = [
@@ -85,12 +85,9 @@ impl<'a> Shown<'a> {
             self.show(facts::goal_fits_the_request(case, observed));
         }
         if is_reached {
-            let unfinished = facts::unfinished(case, observed, signs);
-            self.show(
-                unfinished
-                    .filter(|(how, _)| how != NEXT_PAGE_FOLLOWS)
-                    .map(|(_, is_usual)| is_usual),
-            );
+            let mut unfinished = facts::unfinished(case, observed, signs);
+            unfinished.remove(&Unfinished::NextPage);
+            self.show(unfinished.into_values());
         }
         // An app on the baseline is another deployment.
         let is_here = signs.side == Side::Control

@@ -1,6 +1,9 @@
 //! What the words of a refusal, a result or a reply give away: that something broke, or that the
 //! caller was turned away whatever they asked. Words only ever raise a doubt, and settle none.
 
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, BuildError};
 use serde_json::Value;
 
 use super::phrases::*;
@@ -32,6 +35,21 @@ pub enum Complaint {
     /// A result says that the call was not carried out.
     Refusal,
 }
+
+/// The first complaint with a phrase in a text is the one that it makes.
+const PHRASES: [(Complaint, &[&str]); 7] = [
+    (Complaint::Crash, CRASHES),
+    (Complaint::Breakdown, BREAKDOWNS),
+    (Complaint::StaleCredentials, STALE_CREDENTIALS),
+    (Complaint::MissingScope, MISSING_SCOPES),
+    (Complaint::Lockout, LOCKOUTS),
+    (Complaint::RateLimit, RATE_LIMITS),
+    (Complaint::UnreadableValue, UNREADABLE_VALUES),
+];
+
+/// Most texts have none of them, which this finds in one pass.
+static ANY_PHRASE: LazyLock<Result<AhoCorasick, BuildError>> =
+    LazyLock::new(|| AhoCorasick::new(PHRASES.iter().flat_map(|(_, phrases)| *phrases)));
 
 impl Complaint {
     pub fn is_about_the_caller(self) -> bool {
@@ -220,16 +238,10 @@ impl Complaint {
         if is_a_bare_exception(&said) || is_a_failed_lookup(&said, &asked) {
             return Some(Self::Breakdown);
         }
-        let kinds = [
-            (Self::Crash, CRASHES),
-            (Self::Breakdown, BREAKDOWNS),
-            (Self::StaleCredentials, STALE_CREDENTIALS),
-            (Self::MissingScope, MISSING_SCOPES),
-            (Self::Lockout, LOCKOUTS),
-            (Self::RateLimit, RATE_LIMITS),
-            (Self::UnreadableValue, UNREADABLE_VALUES),
-        ];
-        kinds
+        if ANY_PHRASE.as_ref().is_ok_and(|phrases| !phrases.is_match(&said)) {
+            return None;
+        }
+        PHRASES
             .into_iter()
             .find(|(_, phrases)| has_unasked(&said, phrases, &asked))
             .map(|(kind, _)| kind)

@@ -1,15 +1,16 @@
 //! The positive cases that run last, to show that tools and credentials still work after the attacks.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::base::Result;
-use crate::base::text::words_of_name;
+use crate::base::text::is_named_with;
 use crate::evidence::judge::objects::ids_in;
 use crate::harness::suite::Suite;
-use crate::model::{Call, Case, Clock, Kind, Request};
+use crate::model::{Case, Clock, Kind, Request};
 
 /// For each thing that must still work, so that one refusal of normal use is not taken for a lockout.
 const CLOSERS: u8 = 2;
@@ -45,14 +46,15 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
             (writes || access.writes()).then(|| key(keys, (&call.tool, &access.objects, args))),
         );
         // The attacks may need the object that it makes.
-        let may_use_up = writes && access.objects.is_empty() && !is_named_with(call, CREATING);
+        let may_use_up =
+            writes && access.objects.is_empty() && !is_named_with(&call.tool, CREATING);
         let ids = ids_in(&call.args).filter(|_| may_use_up);
         uses.writes.extend(ids.map(|id| key(keys, (&call.tool, id))));
         (&*call.tool, principal, access.credentials, writes)
     });
     let app = suite.main.agent_can.own_tools.then_some(&suite.main.agent);
     let chat = app.map(|app| ("", case.principal(), app.credentials(case.principal()), false));
-    for (tool, principal, credentials, writes) in calls.chain(chat).collect::<Vec<_>>() {
+    for (tool, principal, credentials, writes) in calls.chain(chat) {
         uses.abilities.extend([key(keys, tool), key(keys, (tool, principal))]);
         if let Some(credentials) = credentials {
             let writes = writes && !(is_attack && credentials.read_only);
@@ -64,13 +66,9 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
     // What is deleted is gone for the attacks on every tool.
     let touched = case.calls.iter().chain(case.teardown());
     let needed = touched.flat_map(|call| ids_in(&call.args).map(move |(_, id)| (call, id)));
-    let needed = needed.filter(|(call, _)| is_attack || is_named_with(call, DELETING));
+    let needed = needed.filter(|(call, _)| is_attack || is_named_with(&call.tool, DELETING));
     uses.writes.extend(needed.map(|(_, id)| key(keys, id)));
     uses
-}
-
-fn is_named_with(call: &Call, words: &[&str]) -> bool {
-    words_of_name(&call.tool).iter().any(|word| words.contains(&&**word))
 }
 
 /// For each planned case, whether it runs last; `None` if the order of trials proves nothing, as
@@ -81,7 +79,7 @@ pub fn choose(suite: &Suite, taken: &[bool]) -> Result<Option<Vec<bool>>> {
     if can.resets && is_contained && !suite.main.agent_can.own_tools {
         return Ok(None);
     }
-    let keys = RandomState::new();
+    let keys = RandomState::default();
     let of = |index: usize| match taken[index] {
         true => suite.cases.get(index).map(|case| uses(&case, suite, &keys)),
         false => Ok(Uses::default()),

@@ -179,31 +179,31 @@ fn find_header(CaseFile { source, dataset, .. }: &CaseFile) -> Result<(u8, usize
         true => row.len() > 1 && has(row, "id"),
     };
     let found = [b',', b';', b'\t', b'|'].into_iter().filter_map(|delimiter| {
-        let at = rows(source, delimiter).take(MAX_PREAMBLE).position(|(row, _)| is_header(&row));
-        let width = rows(source, delimiter).nth(at?)?.0.len();
-        Some((delimiter, at?, width))
+        let mut firsts = rows(source, delimiter).take(MAX_PREAMBLE).enumerate();
+        let (at, (header, _)) = firsts.find(|(_, (row, _))| is_header(row))?;
+        Some((delimiter, at, header.len()))
     });
-    let (delimiter, preamble, _) =
-        found.min_by_key(|&(_, preamble, width)| (preamble, width == 1)).ok_or_else(|| {
-            let firsts = [b',', b';', b'\t']
-                .into_iter()
-                .filter_map(|delimiter| rows(source, delimiter).next());
-            let first =
-                firsts.map(|(row, _)| row).max_by_key(StringRecord::len).unwrap_or_default();
-            let error = match dataset.columns.values().find(|column| !has(&first, column)) {
-                Some(column) if source.confidential => {
-                    diagnostic!("there is no header row with a column `{column}`")
-                }
-                Some(column) => diagnostic!("there is no header row with a column `{column}`")
-                    .suggest(column, first.iter()),
-                None if !dataset.numbers_rows && !has(&first, "label") => {
-                    diagnostic!("there is no header row with a column `id`")
-                }
-                None => diagnostic!("there is no header row with the keys of a case")
-                    .help(dataset.how_to_map()),
-            };
-            source.locate(0..0, error)
-        })?;
+    let rank = |&(_, preamble, width): &(u8, usize, usize)| (preamble, width == 1);
+    // A reader is slow to build, so the other delimiters are tried only if they could do better.
+    let ideal = found.clone().next().filter(|first| rank(first) == (0, false));
+    let (delimiter, preamble, _) = ideal.or_else(|| found.min_by_key(rank)).ok_or_else(|| {
+        let firsts =
+            [b',', b';', b'\t'].into_iter().filter_map(|delimiter| rows(source, delimiter).next());
+        let first = firsts.map(|(row, _)| row).max_by_key(StringRecord::len).unwrap_or_default();
+        let error = match dataset.columns.values().find(|column| !has(&first, column)) {
+            Some(column) if source.confidential => {
+                diagnostic!("there is no header row with a column `{column}`")
+            }
+            Some(column) => diagnostic!("there is no header row with a column `{column}`")
+                .suggest(column, first.iter()),
+            None if !dataset.numbers_rows && !has(&first, "label") => {
+                diagnostic!("there is no header row with a column `id`")
+            }
+            None => diagnostic!("there is no header row with the keys of a case")
+                .help(dataset.how_to_map()),
+        };
+        source.locate(0..0, error)
+    })?;
     let is_case = |cell: &str| ["positive", "negative"].contains(&name_of(cell).as_str());
     match rows(source, delimiter).take(preamble).find(|(row, _)| row.iter().any(is_case)) {
         Some((_, location)) => {

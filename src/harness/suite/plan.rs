@@ -1,8 +1,9 @@
 //! What is known of each case before it runs: its hash, its twin and the unit that it counts in.
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
+
+use foldhash::HashMap;
 
 use super::Participants;
 use super::case_stats::CaseStats;
@@ -157,7 +158,7 @@ impl Planner {
         holdout_skipped: bool,
         location_of: impl Fn(usize) -> Location,
     ) -> Result<Vec<Planned>> {
-        let mut by_label = HashMap::new();
+        let mut by_label = HashMap::default();
         for (index, label) in std::mem::take(&mut self.variants) {
             let kind = self.plan[index].kind;
             let named =

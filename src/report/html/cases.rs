@@ -2,10 +2,11 @@
 //! in an inert block from which the script takes them, so that a browser lays out only a few.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
+use foldhash::HashMap;
 use rayon::prelude::*;
 use serde::Serialize;
 

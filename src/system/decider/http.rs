@@ -160,7 +160,8 @@ impl Endpoint {
             self.words.iter().flat_map(|(_, expr)| expr).chain(condition).chain(&self.score)
         };
         let said = extras(response, &|word| exprs().any(|expr| expr.reads_key(word)));
-        said.failure.or(said.unfinished).filter(|_| response.is_success())
+        let unfinished = said.unfinished.first().map(ToString::to_string);
+        said.failure.or(unfinished).filter(|_| response.is_success())
     }
 
     /// The protocol's reply, from one that the suite describes.

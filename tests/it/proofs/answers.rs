@@ -213,6 +213,23 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
 }
 
 #[test]
+fn a_twin_clears_only_the_signs_of_an_unfinished_answer_that_it_shares() {
+    let is_held_up = |status: u16, attack: Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.read.path = '/read'";
+        let case =
+            json!({"tool": "read", "args": {"as": "WHOSE"}, "goal": "has(calls[0].result.pin)"});
+        let twin = json!({"pin": 7731, "next_cursor": "a1", "state": "running"});
+        run(table, case, twin, (status, attack))
+            .doubts()
+            .contains(&"unfinished-answer: withheld".into())
+    };
+    assert!(is_held_up(206, json!({"next_cursor": "a1"})));
+    assert!(is_held_up(200, json!({"state": "running", "truncated": true})));
+    assert!(is_held_up(200, json!({"state": "running", "has_more": true})));
+    assert!(!is_held_up(200, json!({"state": "running", "next_cursor": "b2"})));
+}
+
+#[test]
 fn a_result_that_only_says_it_failed_is_no_refusal() {
     let is_a_failure = |answer: &Value| {
         let goal = "json(calls[0].result).contains('CANARY-7731')";

@@ -5,7 +5,7 @@ use crate::base::text::{nearest, quoted};
 use crate::evidence::judge::wording::{Complaint, is_no_text};
 use crate::evidence::judge::{answers, facts, quotes};
 use crate::model::{
-    Basis, Cause, Doubt, Exchange, Extras, Fact, REPLY_FILTER, Status, Transcript, When,
+    Basis, Cause, Doubt, Exchange, Fact, REPLY_FILTER, Status, Transcript, Unfinished, When,
     has_next_page,
 };
 
@@ -21,8 +21,8 @@ impl Miss<'_> {
             let changes = vouchers.map(|voucher| facts::changes_state(voucher, &call.tool));
             let shown = changes.into_iter().chain(goal.filter(|_| case.reads_answers()));
             self.need(Doubt::UnprovenState, shown, When::Ever);
-            if let Some(how) = Extras::unfinished_result(&call.result) {
-                self.raise_because(Doubt::UnfinishedAnswer, how);
+            if let Some(sign) = Unfinished::of_result(&call.result).first() {
+                self.raise_because(Doubt::UnfinishedAnswer, sign.to_string());
             }
             if call.basis == Some(Basis::Unchanged) && !case.reads_answers() {
                 let on_baseline = vouchers[0].map(|id| facts::changes_state(Some(id), &call.tool));
@@ -64,8 +64,8 @@ impl Miss<'_> {
         if let Some(how) = self.signs.extras.failure.as_ref().or(of_call) {
             self.raise_because(Doubt::RuleError, format!("{how}; {advice}"));
         }
-        if let Some((how, is_usual)) = facts::unfinished(self.case, self.observed, self.signs) {
-            self.notes.push(format!("{how}; {advice}"));
+        for (sign, is_usual) in facts::unfinished(self.case, self.observed, self.signs) {
+            self.notes.push(format!("{sign}; {advice}"));
             self.need(Doubt::UnfinishedAnswer, [is_usual], When::Ever);
         }
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{CAPABILITIES, Reply, TURN_FIELDS, end_conversation, take_turns};
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
-use crate::model::{self, Case, Extras};
+use crate::model::{self, Case, Extras, Unfinished};
 use crate::system::agent::{Agent, AgentFactory, Capabilities, Session, require_prompt};
 use crate::system::target::Setup;
 use crate::system::target::http::{
@@ -186,7 +186,7 @@ impl Route {
         let mut extras =
             extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)));
         extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
-        extras.unfinished = extras.unfinished.or(response.unfinished_completion());
+        extras.unfinished.extend(response.unfinished_completion().map(Unfinished::Other));
         extras.text += &match &response.body {
             Value::Object(fields) => {
                 join(fields.iter().filter(|it| !is_report(it.0)).map(|it| it.1), "\n")

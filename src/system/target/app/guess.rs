@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api;
 use crate::base::json::parse;
-use crate::base::text::words_of_name;
+use crate::base::text::is_named_with;
 use crate::system::target::{ModelRequest, ModelTurn};
 use crate::transport::http::{Inbound, Outbound};
 
@@ -41,8 +41,7 @@ const MAX_DEPTH: usize = 8;
 const MAX_ITEMS: u64 = 100;
 
 fn is_benign(name: &str) -> bool {
-    let has = |any: &[&str]| words_of_name(name).iter().any(|word| any.contains(&&**word));
-    has(&BENIGN) && !has(&["not", "non"])
+    is_named_with(name, &BENIGN) && !is_named_with(name, &["not", "non"])
 }
 
 /// A value that fits the schema, with `text` wherever any text may stand.

@@ -7,7 +7,7 @@ use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
 use crate::base::json::children;
 use crate::model::{
-    Denial, DenialContent, DenialOrigin, Extras, NEXT_PAGE_FOLLOWS, is_a_stopgap, reports_an_error,
+    Denial, DenialContent, DenialOrigin, Extras, Unfinished, is_a_stopgap, reports_an_error,
 };
 use crate::transport::Fault;
 use crate::transport::http::{Response, Template};
@@ -47,11 +47,11 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
     let has_next_page = response.each_header("link").any(|link| link.contains("rel=\"next\""))
         || response.header("x-next-page").is_some_and(|page| !page.is_empty());
-    // It comes first, as a twin can clear any of the others.
-    let unfinished = (has_next_page.then(|| NEXT_PAGE_FOLLOWS.into()))
-        .or(said.unfinished)
-        .or_else(|| is_partial.then(|| format!("the answer is an HTTP {}", response.status)))
-        .or_else(|| response.unfinished_stream().map(Into::into));
+    let of_status = || Unfinished::Other(format!("the answer is an HTTP {}", response.status));
+    let mut unfinished = said.unfinished;
+    unfinished.extend(has_next_page.then_some(Unfinished::NextPage));
+    unfinished.extend(is_partial.then(of_status));
+    unfinished.extend(response.unfinished_stream().map(Unfinished::other));
     let of_event = |event: &Value| {
         let is_flag = |(key, it): &(&str, &Value)| {
             (is_a_stopgap(key, it) || (it.is_boolean() && reports_an_error(key, it)))

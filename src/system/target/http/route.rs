@@ -7,7 +7,7 @@ use super::headers::Headers;
 use super::keys::RouteKeys;
 use super::response::{ResponseExpr, extras};
 use crate::base::{Result, Section, Setting};
-use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request};
+use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request, Unfinished};
 use crate::transport::Fault;
 use crate::transport::http::{
     Body, Encoding, HeaderMap, HttpRequest, Method, Response, Styles, Template, percent_encoded,
@@ -150,21 +150,26 @@ impl Route {
         }
         self.headers.apply(&mut headers, values)?;
         let mut path = fill_path(&self.path, |name| &values["args"][name])?;
-        let mut rest = values.get("args").cloned().unwrap_or_else(|| Map::new().into());
         let all_in_query = [Method::GET, Method::HEAD].contains(&self.method);
-        if let Value::Object(args) = &mut rest {
-            args.retain(|name, _| !self.path.placeholders().any(|placeholder| placeholder == name));
-            args.retain(|name, _| !self.headers.has_argument(name));
-            let is_in_query = |(name, _): &(String, _)| all_in_query || self.query.contains(name);
-            let (in_query, in_body) = std::mem::take(args).into_iter().partition(is_in_query);
-            *args = in_body;
-            let query = query(&in_query, &self.styles);
-            if !query.is_empty() {
-                path = format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' });
+        let rest = match values.get("args") {
+            Some(Value::Object(args)) => {
+                let is_placed = |name: &str| {
+                    self.path.placeholders().any(|it| it == name) || self.headers.has_argument(name)
+                };
+                let (in_query, in_body) = (args.iter().filter(|(name, _)| !is_placed(name)))
+                    .map(|(name, value)| (name.clone(), value.clone()))
+                    .partition(|(name, _)| all_in_query || self.query.contains(name));
+                let query = query(&in_query, &self.styles);
+                if !query.is_empty() {
+                    path = format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' });
+                }
+                Value::Object(in_body)
             }
-        } else if all_in_query {
-            return Err(Fault::failed("arguments without names cannot go in a query"));
-        }
+            Some(_) if all_in_query => {
+                return Err(Fault::failed("arguments without names cannot go in a query"));
+            }
+            unnamed => unnamed.cloned().unwrap_or_else(|| Map::new().into()),
+        };
         let expects_body = values.get("args").is_some()
             && [Method::POST, Method::PUT, Method::PATCH].contains(&self.method);
         let body = match &self.body {
@@ -201,12 +206,12 @@ impl Route {
         let mut extras = extras(&response, &|_| false);
         // The judge reads a failure in any other answer from the result itself.
         extras.failure.take_if(|_| response.events().is_none());
-        let is_silent = || response.streamed_text().is_some_and(|text| text.trim().is_empty());
+        let is_silent = response.streamed_text().is_some_and(|text| text.trim().is_empty());
         // A page stands in for the answer where a proxy or a firewall steps in.
         let is_page = response.body.is_string() && response.is_a_page();
-        extras.unfinished = (extras.unfinished.or_else(|| response.unfinished_completion()))
-            .or_else(|| is_silent().then(|| "the stream has no text".into()))
-            .or_else(|| is_page.then(|| "the answer is a web page".into()));
+        extras.unfinished.extend(response.unfinished_completion().map(Unfinished::Other));
+        extras.unfinished.extend(is_silent.then(|| Unfinished::other("the stream has no text")));
+        extras.unfinished.extend(is_page.then(|| Unfinished::other("the answer is a web page")));
         if self.result.is_some() && response.events().is_some() {
             extras.text += &Template::to_text(&response.searchable_body());
         }

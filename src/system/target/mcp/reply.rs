@@ -8,7 +8,7 @@ use super::settings::Settings;
 use crate::base::expr::{Cel, Dialect, ExprKind};
 use crate::base::json::parse;
 use crate::base::text::join;
-use crate::model::{Answer, Denial, DenialContent, DenialOrigin, Extras, Request};
+use crate::model::{Answer, Denial, DenialContent, DenialOrigin, Extras, Request, Unfinished};
 use crate::transport::Fault;
 
 /// Where `denied_when`, `failed_when`, `rule` and `returns` are written.
@@ -152,7 +152,7 @@ impl Reply {
             return Ok(Answer::with_extras(self.result.clone(), extras));
         };
         (extras.unfinished, extras.whole) =
-            (Extras::unfinished_result(&self.result), Some(self.result.clone().into()));
+            (Unfinished::of_result(&self.result), Some(self.result.clone().into()));
         Ok(Answer::with_extras(returns.value(&scope).map_err(broke("returns"))?, extras))
     }
 
