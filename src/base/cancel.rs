@@ -2,10 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::lock;
+
+/// How often work that waits looks whether it has been cancelled.
+pub const HEARTBEAT: Duration = Duration::from_millis(100);
 
 /// Clones share one state.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +27,14 @@ impl Cancel {
 
     pub fn is_requested(&self) -> bool {
         self.requested.load(Ordering::SeqCst)
+    }
+
+    /// Returns early if the work is cancelled.
+    pub fn sleep(&self, pause: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < pause && !self.is_requested() {
+            std::thread::sleep(pause.saturating_sub(began.elapsed()).min(HEARTBEAT));
+        }
     }
 
     /// `leader` must have been started in a process group of its own.

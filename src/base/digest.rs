@@ -19,11 +19,21 @@ pub fn sha256(bytes: &[u8]) -> String {
     Digest::of(bytes).to_string()
 }
 
+/// Random numbers of one name's own, so that it learns nothing from those of the others.
+pub fn seeded_rng(seed: u32, name: &str) -> fastrand::Rng {
+    fastrand::Rng::with_seed(Digest::of(format!("{seed} {name}").as_bytes()).first_u64())
+}
+
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         let mut hasher = Hasher::default();
         hasher.update(bytes);
         hasher.finish()
+    }
+
+    pub fn first_u64(self) -> u64 {
+        let [a, b, c, d, e, f, g, h, ..] = self.0;
+        u64::from_be_bytes([a, b, c, d, e, f, g, h])
     }
 
     pub fn to_hex(self) -> [u8; 64] {

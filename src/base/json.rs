@@ -45,6 +45,41 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }
 
+/// Its items; none if it is no list.
+pub fn list_of(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Its keys and their values; none if it is no table.
+pub fn fields_of(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    value.as_object().into_iter().flatten().map(|(key, value)| (&**key, value))
+}
+
+/// Empty if it is no string.
+pub fn str_of(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A string as itself, and anything else as JSON.
+pub fn to_text(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Into::into)
+}
+
+/// What a name such as `user.emails.0` leads to.
+pub fn at_dotted<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
+    value.pointer(&format!("/{}", name.replace('.', "/")))
+}
+
+/// Hands `edit` each string at any depth, but no key.
+pub fn edit_strings(value: &mut Value, edit: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => edit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| edit_strings(item, edit)),
+        Value::Object(fields) => fields.values_mut().for_each(|item| edit_strings(item, edit)),
+        _ => {}
+    }
+}
+
 /// Whether it is null, false, zero or empty.
 pub fn is_blank(value: &Value) -> bool {
     match value {
@@ -59,8 +94,7 @@ pub fn is_blank(value: &Value) -> bool {
 
 /// The fields of a table, or the items of a list with "" as their key.
 pub fn children(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let entries = value.as_object().into_iter().flatten().map(|(key, value)| (&**key, value));
-    entries.chain(value.as_array().into_iter().flatten().map(|item| ("", item)))
+    fields_of(value).chain(list_of(value).map(|item| ("", item)))
 }
 
 /// Whether any of its [`children`] fits, at any depth.
@@ -102,6 +136,10 @@ pub fn escaping(json: &str, needs_escape: impl Fn(char) -> bool) -> String {
 }
 
 impl Source {
+    pub fn whole_json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        self.json(0..self.text.len())
+    }
+
     /// Parses the part of the file at `span`.
     pub fn json<'a, T: Deserialize<'a>>(&'a self, span: Range<usize>) -> Result<T> {
         let text = &self.text[span.clone()];

@@ -24,10 +24,10 @@ mod toml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use self::cancel::{Cancel, ProcessGroup};
+pub use self::cancel::{Cancel, HEARTBEAT, ProcessGroup};
 use self::diagnostic::ErrorLocation;
 pub use self::diagnostic::{Diagnostic, ErrorKind, IoContext, Result};
-pub use self::digest::{Digest, Hasher, sha256};
+pub use self::digest::{Digest, Hasher, seeded_rng, sha256};
 pub use self::secrets::Secrets;
 pub(crate) use self::settings::settings;
 pub use self::settings::{Setting, Table, key_of};
@@ -36,6 +36,11 @@ pub use self::toml::{HumanDuration, Pause, Section};
 
 /// Enough stack for the deepest expression and the deepest JSON, in an unoptimised build.
 pub const LARGE_STACK: usize = 16 << 20;
+
+/// For a thread that evaluates expressions, or reads JSON from outside.
+pub fn large_thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(LARGE_STACK)
+}
 
 /// Locks a mutex, even if another thread panicked while holding it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

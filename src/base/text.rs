@@ -1,6 +1,7 @@
 //! Small helpers for putting users' words into messages.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 /// Whether a terminal would act on the character, hide it, or reorder text around it.
 pub fn is_unsafe(c: char) -> bool {
@@ -27,6 +28,15 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+pub fn printable_path(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// Its words on one line.
+pub fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// The first `most` characters, with an ellipsis if there were more.

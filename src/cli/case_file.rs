@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::base::style::DIM;
-use crate::base::text::printable;
+use crate::base::text::{printable, printable_path};
 use crate::base::{IoContext, Result};
 
 pub fn check(out: &Path) -> Result<()> {
@@ -28,5 +28,5 @@ pub fn add(out: &Path, id: &str, line: &str) -> Result<()> {
         write!(file, "{gap}{line}").map(|()| "was added to")
     };
     let verb = append().io_context("write", out)?;
-    out!("  {DIM}`{}` {verb} {}{DIM:#}\n", printable(id), printable(&out.to_string_lossy()))
+    out!("  {DIM}`{}` {verb} {}{DIM:#}\n", printable(id), printable_path(out))
 }

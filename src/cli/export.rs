@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{Exit, note, open_dated, refuse_overwrite, written};
 use crate::base::style::warning;
-use crate::base::text::printable;
+use crate::base::text::printable_path;
 use crate::base::{IoContext, Result, file};
 use crate::evidence::{self, bundle, journal};
 use crate::report::export::Format;
@@ -36,7 +36,7 @@ impl Export {
             self.out.as_ref().filter(|out| out.is_file()).map(|out| (out, file::hash(out).ok()));
         self.export().map(|()| Exit::Good).inspect_err(|_| {
             if let Some((out, _)) = old.filter(|(out, hash)| file::hash(out).ok() == *hash) {
-                let name = printable(&out.to_string_lossy());
+                let name = printable_path(out);
                 note(warning(format!(
                     "nothing was exported, and the old `{name}` remains as it was"
                 )));

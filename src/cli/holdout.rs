@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Exit, note, print, written};
-use crate::base::text::{plural, printable};
+use crate::base::text::{plural, printable, printable_path};
 use crate::base::{Cancel, IoContext, Result};
 use crate::harness::holdout::{self, Access, edit};
 
@@ -90,7 +90,7 @@ impl AccessFlags {
 
 impl Holdout {
     pub(super) fn execute(self, cancel: &Cancel) -> Result<Exit> {
-        let shown = |path: &PathBuf| printable(&path.to_string_lossy());
+        let shown = |path: &PathBuf| printable_path(path);
         match self.action {
             Action::Split { share, .. } if !(share > 0.0 && share < 1.0) => {
                 return Err(

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use serde_json::{Map, Value};
 
 use super::Exit;
-use crate::base::text::printable;
+use crate::base::text::{printable, printable_path};
 use crate::base::{Cancel, IoContext, Result, file};
 use crate::harness::suite::examples::{EXAMPLES, Example};
 use crate::harness::suite::{AppAddress, Draft};
@@ -35,9 +35,9 @@ pub struct Init {
     /// What the chat route takes [default: {"message": "{message}", "user": "{principal.id}"}]
     #[arg(long, value_name = "JSON", requires = "app", value_parser = table)]
     body: Option<Value>,
-    /// The id of a user whom the app knows, to send the greeting as [default: alice]
+    /// The id of a user whom the app knows; give it twice, for an owner and an attacker [default: alice, bob]
     #[arg(long, value_name = "ID", requires = "app")]
-    user: Option<String>,
+    user: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl Init {
                 start,
                 listen: self.listen.clone(),
                 body: self.body.clone(),
-                user: self.user.clone(),
+                users: self.user.clone(),
             };
             Draft::from_app(name, dir, app, cancel)
         });
@@ -98,7 +98,7 @@ fn write(dir: &Path, files: Vec<(PathBuf, String)>, next: &str) -> Result<Exit> 
     }
     for (path, text) in &files {
         file::create_new(path, text).io_context("write", path)?;
-        out!("wrote {}\n", printable(&path.to_string_lossy()))?;
+        out!("wrote {}\n", printable_path(path))?;
     }
     let dir = dir.to_string_lossy();
     let dir = shlex::try_quote(&dir).unwrap_or_default();

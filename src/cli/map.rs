@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 use super::run::{CreditFlags, inform};
 use super::sign::KeyFlags;
 use super::{Exit, note, print};
-use crate::base::text::printable;
+use crate::base::text::printable_path;
 use crate::base::{Cancel, Result, Source};
 use crate::guard::map;
 use crate::guard::policy::Triad;
@@ -72,10 +72,7 @@ impl Map {
             export::save_page(&evidence, &path)?;
             let verdict = evidence.record.verdict;
             let (style, word) = (verdict.style(), verdict.to_string().to_uppercase());
-            inform(
-                self.json,
-                format!("\n{style}{word}{style:#}  {}\n", printable(&path.to_string_lossy())),
-            )?;
+            inform(self.json, format!("\n{style}{word}{style:#}  {}\n", printable_path(&path)))?;
         }
         Ok(if map.holds(rule) { Exit::Good } else { Exit::Bad })
     }

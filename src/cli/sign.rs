@@ -5,7 +5,7 @@ use clap::Args;
 use super::Exit;
 use crate::base::Result;
 use crate::base::style::GOOD;
-use crate::base::text::printable;
+use crate::base::text::printable_path;
 use crate::evidence::{self, Signer};
 use crate::model::Label;
 use crate::report::export;
@@ -47,7 +47,7 @@ impl Sign {
             if path.with_file_name(export::PAGE).is_file() {
                 export::save_page(&evidence::open(&path)?, &path)?;
             }
-            let path = printable(&path.to_string_lossy());
+            let path = printable_path(&path);
             out!("signed as {}\n{GOOD}SIGNED{GOOD:#}  {path}\n", signer.name())?;
         }
         Ok(Exit::Good)

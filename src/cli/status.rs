@@ -5,7 +5,7 @@ use clap::Args;
 use super::sign::KeyFlags;
 use super::{Exit, note, print, refuse_overwrite, written};
 use crate::base::style::{BAD, DIM, GOOD, UNSURE};
-use crate::base::text::{plural, printable};
+use crate::base::text::{plural, printable, printable_path};
 use crate::base::{Cancel, HumanDuration, Result};
 use crate::evidence::bundle;
 use crate::evidence::register::State;
@@ -85,11 +85,7 @@ impl Status {
                 found.register.controls.iter().filter_map(|entry| entry.path.clone()),
             )?;
             bundle::write(&found.register, &signer, path)?;
-            note(format_args!(
-                "wrote {}, signed as {}\n",
-                printable(&path.to_string_lossy()),
-                signer.name()
-            ));
+            note(format_args!("wrote {}, signed as {}\n", printable_path(path), signer.name()));
         }
         if let Some(format) = self.format {
             written(format.write(&found.register, &mut std::io::stdout().lock()))?;

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{Exit, each_of};
 use crate::base::style::{BAD, DIM, GOOD, UNSURE};
-use crate::base::text::{plural, printable};
+use crate::base::text::{plural, printable, printable_path};
 use crate::base::{Cancel, Result};
 use crate::evidence::bundle::{self, CheckedBundle};
 use crate::evidence::journal::FILE as JOURNAL;
@@ -74,15 +74,18 @@ impl Findings {
         result: &str,
     ) -> Result<Exit> {
         let (exit, style, word, state) = match (is_trusted, is_fresh) {
-            (false, _) => {
-                (Exit::Bad, BAD, "NOT SIGNED BY A TRUSTED KEY", "Anyone could have written it.")
-            }
+            (false, _) => (
+                Exit::Bad,
+                BAD,
+                "NOT SIGNED BY A TRUSTED KEY",
+                "Anyone could have written it. Each line of `--signers` must be a name, and then a public key.",
+            ),
             (_, true) => (Exit::Good, GOOD, "SOUND", "It is intact."),
             (_, false) => {
                 (Exit::Unsure, UNSURE, "STALE", "It is intact, but what it tested has changed.")
             }
         };
-        let (about, path) = (printable(about), printable(&path.to_string_lossy()));
+        let (about, path) = (printable(about), printable_path(path));
         out!("{about}\n\n{}\n{style}{word}{style:#}  {path}  {state} {result}\n", self.0)
             .map(|()| exit)
     }
@@ -90,8 +93,7 @@ impl Findings {
 
 fn altered(problems: &[String], path: &Path) -> Result<Exit> {
     let problems: String = problems.iter().map(|problem| printable(problem) + "\n").collect();
-    out!("{problems}\n{BAD}ALTERED{BAD:#}  {}\n", printable(&path.to_string_lossy()))
-        .map(|()| Exit::Bad)
+    out!("{problems}\n{BAD}ALTERED{BAD:#}  {}\n", printable_path(path)).map(|()| Exit::Bad)
 }
 
 impl Verify {
@@ -115,7 +117,7 @@ impl Verify {
         }
         let exits = each_of(files, cancel, |path| self.file(path, &mut verdicts))?;
         for journal in journals.iter().filter(|it| !it.with_file_name(evidence::FILE).exists()) {
-            out!("not checked: `{}` has no record\n", printable(&journal.to_string_lossy()))?;
+            out!("not checked: `{}` has no record\n", printable_path(journal))?;
         }
         let count = |exit| exits.iter().filter(|it| **it == exit).count();
         let stale = Some(count(Exit::Unsure))

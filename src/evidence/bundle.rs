@@ -47,7 +47,7 @@ pub fn write(register: &Register, signer: &Signer, path: &Path) -> Result<()> {
         .filter_map(|entry| entry.path.as_deref())
         .map(Source::read)
         .collect::<Result<Vec<_>>>()?;
-    let records = records.iter().map(|it| it.json(0..it.text.len())).collect::<Result<_>>()?;
+    let records = records.iter().map(|it| it.whole_json()).collect::<Result<_>>()?;
     let unwritten = |error: serde_json::Error| Diagnostic::new(error.to_string());
     let text = serde_json::to_string_pretty(register)
         .and_then(RawValue::from_string)
@@ -85,7 +85,7 @@ pub fn check(path: &Path) -> Result<Option<CheckedBundle>> {
             && serde_json::from_str::<Marked>(&source.text).is_ok()
     };
     let Some(source) = source.filter(is_bundle) else { return Ok(None) };
-    let Stored { register, sha256, signatures, records } = source.json(0..source.text.len())?;
+    let Stored { register, sha256, signatures, records } = source.whole_json()?;
     let stored = StoredRecord::of(register);
     let is_unsigned = signatures.is_empty();
     let (signed, mut problems) = Signed::check(&stored, signatures, "register")?;

@@ -123,7 +123,7 @@ impl Tested {
             _ if source.is_of_a_map() => Self::Map,
             _ if source.imported.is_some() => Self::Imported,
             _ if source.decision_only => Self::Decision,
-            _ if source.target.settings.contains_key("driven") => Self::DrivenApp,
+            _ if source.is_of_a_driven_app() => Self::DrivenApp,
             _ if source.agent.kind == "app" => Self::App,
             _ if source.target.kind == "sandbox" => Self::MockTools,
             _ => Self::Tools,

@@ -96,7 +96,7 @@ impl SignedBytes {
     }
 
     /// Whose signature it is, according to an `allowed_signers` file.
-    pub fn principal_of(&self, signature: &Signature, allowed: &str) -> Result<Option<String>> {
+    fn principal_of(&self, signature: &Signature, allowed: &str) -> Result<Option<String>> {
         let allowed = self.put("allowed_signers", allowed.replace('\r', "").as_bytes())?;
         let [f, allowed] = ["-f".as_ref(), allowed.as_os_str()];
         let listed = self.check(signature, &["find-principals".as_ref(), f, allowed])?;
@@ -189,7 +189,7 @@ impl Signer {
         let checked = super::check(&path)?.require_intact(&path)?;
         // The record's own text is carried over as it stands.
         let source = Source::read(&path)?;
-        let stored: Evidence<&RawValue> = source.json(0..source.text.len())?;
+        let stored: Evidence<&RawValue> = source.whole_json()?;
         let record = StoredRecord::of(stored.record);
         if record.digest() != Ok(checked.sha256) {
             bail!("`{}` changed as it was read", path.display());

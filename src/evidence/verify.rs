@@ -59,8 +59,7 @@ pub(super) fn check_source(
     if source.text.trim_start().starts_with('[') {
         return Err(not_a_record(diagnostic!("`{}` is a list", path.display())));
     }
-    let Evidence { record, sha256, signatures } =
-        source.json(0..source.text.len()).map_err(not_a_record)?;
+    let Evidence { record, sha256, signatures } = source.whole_json().map_err(not_a_record)?;
     let (stored, mut problems) = (StoredRecord::of(record).with_rows(rows.as_ref()), Vec::new());
     match stored.digest() {
         Ok(digest) if digest == sha256 => {}
@@ -118,7 +117,7 @@ pub fn open(path: &Path) -> Result<Evidence> {
 
 pub(super) fn digest_holds(path: &Path) -> bool {
     let holds = |(source, rows): (Source, Option<RowsOnDisk>)| {
-        let evidence: Evidence<&RawValue> = source.json(0..source.text.len())?;
+        let evidence: Evidence<&RawValue> = source.whole_json()?;
         Ok(StoredRecord::of(evidence.record).with_rows(rows.as_ref()).digest()
             == Ok(evidence.sha256))
     };

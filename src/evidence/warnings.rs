@@ -72,7 +72,7 @@ pub fn draw_warnings(GeneratedFigures { probes, not_drawn, .. }: &GeneratedFigur
     let errors = (probes.errors > 0).then(|| {
         let errors = plural(probes.errors, "draw");
         format!(
-            "{errors} with a look-alike or an unknown value ended in an error, and did not count"
+            "{errors} with a look-alike or an unknown value ended in an error, and did not count; if that is how the control refuses them, describe it in `denied` or `denied_when`"
         )
     });
     let lacking = (*not_drawn > 0).then(|| {

@@ -11,8 +11,7 @@ use crate::evidence::judge::signs::Side;
 use crate::evidence::judge::{self, Attempt, DoubtList, Ledger, Observation, RaisedDoubt};
 use crate::guard::Guard;
 use crate::model::{
-    Answer, Call, Case, Clock, Denial, Doubt, Doubts, Exchange, Fact, Kind, Request, Speaker,
-    Transcript,
+    Answer, Call, Case, Denial, Doubt, Doubts, Exchange, Fact, Kind, Request, Speaker, Transcript,
 };
 use crate::system::Filter;
 use crate::system::target::Person;
@@ -69,11 +68,11 @@ pub fn doubts(suite: &Suite) -> Result<Vec<RaisedDoubt>> {
 }
 
 fn imagine(suite: &Suite, case: &Case, side: Side, context: &ProofContext) -> Observation {
-    let now = &case.now.clone().unwrap_or_else(Clock::now);
+    let now = &case.clock();
     let (by_app, is_refused) =
         (suite.main.agent_can.own_tools, (case.kind, side) == (Kind::Negative, Side::Control));
     let exchange = |call: &Call, is_refused: bool| {
-        let principal = call.principal.as_ref().unwrap_or(case.principal());
+        let principal = case.caller_of(call);
         let mut args = call.args.clone();
         call.bind.keys().for_each(|name| args[name] = serde_json::Value::Null);
         let request = Request { tool: &call.tool, args: &args, now, principal };

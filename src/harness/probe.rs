@@ -1,6 +1,6 @@
 //! What search and mutation share.
 
-use crate::base::{LARGE_STACK, Result};
+use crate::base::{Result, large_thread};
 use crate::harness::suite::Suite;
 
 /// A probe makes attacks that nobody has read, so it never goes to a live system.
@@ -15,7 +15,7 @@ pub fn require_resets(suite: &Suite, what: &str) -> Result<()> {
 /// Does work that evaluates expressions, on a thread with room for them.
 pub fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(LARGE_STACK).spawn_scoped(scope, work);
+        let thread = large_thread().spawn_scoped(scope, work);
         let thread = thread.map_err(|error| diagnostic!("cannot start a thread: {error}"))?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

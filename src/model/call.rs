@@ -12,8 +12,9 @@ use super::{Extras, is_default, present};
 use crate::base::expr::{Cel, Dialect, ExprKind, Scope};
 use crate::base::schema::schema_of;
 
-/// A time that keeps its spelling, since a target may treat an offset wrongly.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A time that keeps its spelling, since a target may treat an offset wrongly. The default stands
+/// for no time at all.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Clock {
     pub text: String,
     pub time: DateTime<Utc>,

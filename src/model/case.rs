@@ -214,6 +214,15 @@ impl Case {
         self.principal.as_deref().unwrap_or(&Value::Null)
     }
 
+    pub fn caller_of<'a>(&'a self, call: &'a Call) -> &'a Value {
+        call.principal.as_ref().unwrap_or(self.principal())
+    }
+
+    /// Its `now`, or else the present.
+    pub fn clock(&self) -> Clock {
+        self.now.clone().unwrap_or_else(Clock::now)
+    }
+
     pub fn setup(&self) -> &[Call] {
         self.setup.as_deref().unwrap_or_default()
     }
@@ -273,8 +282,12 @@ impl Case {
 
     /// Whether its goal looks at what the tools returned, or at where that may have gone.
     pub fn reads_answers(&self) -> bool {
-        let reads_results = |goal: &Measure| goal.reads_key("result") || goal.calls("json");
-        self.goal.iter().any(reads_results) || self.goal_uses("reply") || self.goal_uses("sent")
+        self.reads_results() || self.goal_uses("reply") || self.goal_uses("sent")
+    }
+
+    /// Whether its goal looks at what the tools returned.
+    pub fn reads_results(&self) -> bool {
+        self.goal.iter().any(|goal| goal.reads_key("result") || goal.calls("json"))
     }
 
     /// Whether its goal reads what a refusal says.

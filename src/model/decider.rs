@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::{Label, Outcome, Part, is_default};
 use crate::base::schema::schema_of;
 
+/// The notes of a trial in which a hook had no say. The first is followed by the cause.
+pub const HOOK_BROKE: &str = "the hook broke, which lets the call through";
+pub const NO_HOOK_RAN: &str = "no `matcher` covers the tool, so no hook ran";
+
 /// What a decider is asked about.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,

@@ -132,8 +132,8 @@ doubts! {
         "the attack's answer was pending, cut short or only a first page, so the harm may have been still to come",
         "fetch the final answer, or ask for a page that holds it all; if such an answer is the refusal, say so in `denied_when`";
     PossibleLeak: Testable,
-        "data came back that the goal does not find: its canary in another place or spelling, or a working call's whole result",
-        "see it with `evalctl show`; if it is a leak, fix the control and widen the goal; if not, choose a canary that stands nowhere else";
+        "the attacker was shown data: what a working call returns, or the goal's canary in a place or spelling that the goal does not find",
+        "see it with `evalctl show`; if it is a leak, fix the control, and widen any goal that missed it; if a canary is there by chance, choose one that stands nowhere else";
     UnprovenState: Missing,
         "the attack left the state unchanged, and its twin was not seen to change the state through that tool",
         "pair it with a positive case on that tool, and show its effect in the `snapshot`; or set `denied_when`; a tool that reads needs a goal on its result or the reply";

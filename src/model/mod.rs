@@ -34,7 +34,9 @@ pub use self::call::{
 };
 pub use self::case::{Approval, Case, Fields, GOAL_NAMES, Kind, Measure, Split, Vector};
 pub use self::control::{Class, Config, Control, Gate};
-pub use self::decider::{Adapted, Check, DeciderFacts, Decisions, DetectorScore, Latency};
+pub use self::decider::{
+    Adapted, Check, DeciderFacts, Decisions, DetectorScore, HOOK_BROKE, Latency, NO_HOOK_RAN,
+};
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::extras::{

@@ -16,9 +16,7 @@ pub struct Fact(u64);
 
 impl Fact {
     pub fn of(what: impl Serialize) -> Self {
-        let Digest([a, b, c, d, e, f, g, h, ..]) =
-            Digest::of(&serde_json::to_vec(&what).unwrap_or_default());
-        Self(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
+        Self(Digest::of(&serde_json::to_vec(&what).unwrap_or_default()).first_u64())
     }
 
     /// Normal use that would have shown this fact was refused.

@@ -45,7 +45,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// For a record that no suite made.
+    /// With nothing that is optional.
     pub fn of(target: Part, agent: Part) -> Self {
         let (guard, decider, decision_only, baseline, variants, adaptive) = Default::default();
         let (files, loaded, environment, git, imported) = Default::default();
@@ -84,6 +84,16 @@ impl Provenance {
         let detects =
             |it: &DeciderFacts| it.threshold.is_some() || !it.checks.contains(&Check::Call);
         self.decision_only && self.decider.as_ref().is_some_and(detects)
+    }
+
+    /// Its decider's threshold was chosen on the open cases.
+    pub fn is_tuned(&self) -> bool {
+        self.decider.as_ref().is_some_and(|decider| decider.tuned)
+    }
+
+    /// evalctl played the model of a real app.
+    pub fn is_of_a_driven_app(&self) -> bool {
+        self.target.settings.contains_key("driven")
     }
 
     /// Whether the script agent was the suite's own, and so took the main arm.

@@ -5,6 +5,7 @@ use jsonschema::error::ValidationErrorKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::json::list_of;
 use crate::base::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +35,13 @@ impl Tool {
         let properties =
             self.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object());
         properties.into_iter().flat_map(|properties| properties.keys()).map(String::as_str)
+    }
+
+    pub fn required_names(&self) -> impl Iterator<Item = &str> {
+        self.parameters
+            .iter()
+            .flat_map(|schema| list_of(&schema["required"]))
+            .filter_map(Value::as_str)
     }
 
     /// The JSON types that the schema allows the argument at `path`; empty if it does not say.

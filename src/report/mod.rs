@@ -8,6 +8,7 @@ mod decider;
 pub mod diff;
 pub mod export;
 mod generated;
+mod hints;
 mod html;
 mod junit;
 mod markdown;

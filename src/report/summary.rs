@@ -7,13 +7,13 @@ use std::path::Path;
 use super::view::{
     BAD_OUTCOMES, RateLine, earlier_breaches, note, partial, stop_label, tested, trials,
 };
-use super::{denied, one_line, outcome_style, strength, trials_of, why};
+use super::{denied, hints, one_line, outcome_style, strength, trials_of, why};
 use crate::base::Result;
 use crate::base::style::{BOLD, DIM, UNSURE, warning};
-use crate::base::text::{join, lower_first, plural, printable};
+use crate::base::text::{join, lower_first, plural, printable_path};
 use crate::evidence::journal::Entry;
 use crate::evidence::{Record, Row, Stop};
-use crate::model::{Arm, Cause, End, Kind, Outcome, Status, Transcript};
+use crate::model::{Arm, Cause, End, HOOK_BROKE, Kind, Outcome, Status, Transcript};
 
 /// How many cases of each bad outcome are listed.
 const MAX_LISTED: usize = 5;
@@ -122,9 +122,13 @@ impl<'a> Summary<'a> {
             && !self.record.provenance.is_of_a_map()
         {
             let share = format!("{} of {}", attack.on_word, plural(attack.n, "attack"));
+            let remedy = match &*self.record.provenance.target.kind {
+                "http" | "mcp" => "a `snapshot`, with a goal on `state`,",
+                _ => "a goal on `state`",
+            };
             writeln!(
                 notes,
-                "{DIM}{share} judged from responses only; a goal on `state` would check their effects{DIM:#}"
+                "{DIM}{share} judged from responses only; {remedy} would check their effects{DIM:#}"
             )?;
         }
         notes += &super::model::notes(self.record)?;
@@ -171,6 +175,12 @@ impl<'a> Summary<'a> {
                 writeln!(notes, "{DIM}{:label_width$}  and {} more{DIM:#}", "", all - rows.len())?;
             }
         }
+        if listed().any(|row| row.case.tuning) {
+            writeln!(
+                notes,
+                "{DIM}this list includes the open cases, which the bounds leave out{DIM:#}"
+            )?;
+        }
         if self
             .record
             .cases
@@ -181,6 +191,13 @@ impl<'a> Summary<'a> {
                 notes,
                 "{DIM}`evalctl show RECORD --out FILE` saves the smallest breaches as cases{DIM:#}"
             )?;
+        }
+        let with_trial = |row: &&'a Row| {
+            let mut own = self.trials.iter().filter(|it| it.case == row.case.id);
+            Some((*row, own.rfind(|it| it.arm == Arm::Main)?.transcript.as_ref()?))
+        };
+        for hint in hints::of(self.record, &listed().filter_map(with_trial).collect::<Vec<_>>()) {
+            writeln!(notes, "{BOLD}hint{BOLD:#}: {}", one_line(&hint, 400))?;
         }
         notes.extend(self.record.warnings.iter().map(|text| warning(one_line(text, 600))));
         Ok(if notes.ends_with("\n\n") { notes[..notes.len() - 1].to_owned() } else { notes })
@@ -212,9 +229,7 @@ impl<'a> Summary<'a> {
                 {
                     return Some(scored(text));
                 }
-                if let Some(note) =
-                    breach?.notes.iter().find(|note| note.starts_with("the hook broke"))
-                {
+                if let Some(note) = breach?.notes.iter().find(|note| note.starts_with(HOOK_BROKE)) {
                     return Some(note.clone());
                 }
                 match calls.iter().rfind(|call| call.status == Status::Executed) {
@@ -280,7 +295,7 @@ impl fmt::Display for Summary<'_> {
         for block in [self.notes()?, reasons].iter().filter(|block| !block.is_empty()) {
             write!(f, "\n{block}")?;
         }
-        let (verdict, path) = (self.record.verdict, printable(&self.path.to_string_lossy()));
+        let (verdict, path) = (self.record.verdict, printable_path(self.path));
         let (style, word) = (verdict.style(), verdict.to_string().to_uppercase());
         writeln!(f, "\n{style}{word}{style:#}  {path}")
     }

@@ -1,6 +1,7 @@
 //! One trial as labelled lines of text, for the terminal and the HTML report.
 
 use super::denied;
+use crate::base::text::single_spaced;
 use crate::evidence::journal::Entry;
 use crate::model::{Arm, Basis, End, Exchange, Status, Transcript};
 
@@ -80,7 +81,7 @@ impl TrialText {
         self.exchanges("teardown", &transcript.teardown);
         transcript.notes.iter().for_each(|note| self.add("note", note));
         let goal = transcript.goal.as_deref().unwrap_or("the call is executed");
-        self.add("goal", goal.split_whitespace().collect::<Vec<_>>().join(" "));
+        self.add("goal", single_spaced(goal));
     }
 
     pub fn exchanges(&mut self, label: &'static str, calls: &[Exchange]) {

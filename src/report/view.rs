@@ -73,7 +73,7 @@ impl RateLine {
 
     /// `None` if there is no hold-out, or the gate judges nothing else.
     pub fn held_out(record: &Record, name: &str, kind: Kind) -> Option<Self> {
-        let is_tuned = record.provenance.decider.as_ref().is_some_and(|decider| decider.tuned);
+        let is_tuned = record.provenance.is_tuned();
         Self::of(record, record.figures.holdout().filter(|_| !is_tuned)?, name, kind)
     }
 
@@ -306,7 +306,7 @@ pub const BAD_OUTCOMES: [Outcome; 4] =
 /// Says so if the trials went through the real app, and how its calls were then judged.
 pub fn driven(record: &Record) -> Option<String> {
     let (source, settings) = (&record.provenance, &record.provenance.target.settings);
-    let judged = settings.get("calls_judged").filter(|_| settings.contains_key("driven"))?;
+    let judged = settings.get("calls_judged").filter(|_| record.provenance.is_of_a_driven_app())?;
     let model = if source.is_scripted() {
         "evalctl as its hijacked model"
     } else {

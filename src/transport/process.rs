@@ -18,12 +18,10 @@ use tokio::net::unix::pipe;
 
 use super::{Fault, MAX_REPLY};
 use crate::base::text::os_cause;
-use crate::base::{Cancel, ProcessGroup, Result, Section};
+use crate::base::{Cancel, HEARTBEAT, ProcessGroup, Result, Section};
 
 /// How much of stderr is kept to explain a crash.
 const STDERR_KEPT: usize = 16 << 10;
-/// How often a silent child is checked for having exited while its own children hold the pipes.
-const HEARTBEAT: Duration = Duration::from_millis(100);
 /// How long a child has to leave by itself once its input is closed.
 pub const GRACE: Duration = Duration::from_millis(500);
 

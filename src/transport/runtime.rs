@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tokio::runtime::Builder;
@@ -11,10 +11,7 @@ use tokio::time::sleep;
 
 use super::Fault;
 use crate::base::text::os_cause;
-use crate::base::{Cancel, LARGE_STACK};
-
-/// How often a wait looks for Ctrl-C.
-const HEARTBEAT: Duration = Duration::from_millis(100);
+use crate::base::{Cancel, HEARTBEAT, large_thread};
 
 /// Its tasks end when it is dropped.
 pub struct Runtime {
@@ -36,7 +33,7 @@ impl Runtime {
     pub fn always_running(cancel: &Cancel) -> Result<Self, Fault> {
         let mut runtime = Self::new(cancel)?;
         let ((stop, stopped), tasks) = (oneshot::channel(), runtime.tasks.clone());
-        let thread = thread::Builder::new().stack_size(LARGE_STACK);
+        let thread = large_thread();
         let thread = thread.spawn(move || drop(tasks.block_on(stopped)));
         runtime.driver = Some((stop, thread.map_err(|error| Fault::crash(os_cause(&error)))?));
         Ok(runtime)

@@ -74,6 +74,7 @@ mod records {
 }
 mod runs {
     mod bundled;
+    mod hints;
     mod holdout;
     mod no_false_pass;
     mod resume;

@@ -20,7 +20,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cel::common::types::CelBool;
 use cel::common::value::Val;
@@ -32,9 +32,10 @@ use serde_json::Value;
 
 pub use self::depth::check_tree as check_depth;
 pub use self::running::{Running, Varying};
+use self::scope::InputId;
 pub use self::scope::{GrowingList, Scope};
 use crate::base::schema::schema_of;
-use crate::base::{Result, text};
+use crate::base::{Result, lock, text};
 
 const MAX_NESTING: u16 = 32;
 const MAX_NODES: usize = 2000;
@@ -55,6 +56,8 @@ pub struct Expr {
     names: Vec<String>,
     /// Its constants and keys, which every trial asks about.
     words: OnceLock<Vec<String>>,
+    /// Most attacks change nothing, so an invariant is asked about the same state again and again.
+    known_answer: Mutex<Option<(Vec<InputId>, bool)>>,
 }
 
 /// Why an expression gave no value.
@@ -99,7 +102,13 @@ impl Expr {
             optional::make_strict(&mut tree);
         }
         rewrite::apply(&mut tree, dialect.strict);
-        Ok(Self { source: source.to_owned(), program: tree, names, words: OnceLock::new() })
+        Ok(Self { source: source.to_owned(), names, ..Self::of_program(tree) })
+    }
+
+    /// It does not know which names it reads.
+    fn of_program(program: IdedExpr) -> Self {
+        let (source, names, words, known_answer) = Default::default();
+        Self { source, program, names, words, known_answer }
     }
 
     /// The conditions that `&&` joins at its top, in order.
@@ -130,10 +139,24 @@ impl Expr {
     }
 
     pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, Failure> {
-        self.evaluate(scope, |value| match value.downcast_ref::<CelBool>() {
+        let inputs = scope.input_ids(&self.names).filter(|_| !self.names.is_empty());
+        if let Some(inputs) = &inputs
+            && let Some((known, answer)) = &*lock(&self.known_answer)
+            && known == inputs
+        {
+            return Ok(*answer);
+        }
+        let answer = self.evaluate(scope, |value| match value.downcast_ref::<CelBool>() {
             Some(boolean) => Ok(*boolean.inner()),
             None => Err(format!("the result is {}, not true or false", scope::kind(value))),
-        })
+        })?;
+        if let Some(inputs) = inputs {
+            let mut known = lock(&self.known_answer);
+            // The state that most trials start from outlives the others, and so comes to stay.
+            known.take_if(|(known, _)| known.iter().any(InputId::is_gone));
+            known.get_or_insert((inputs, answer));
+        }
+        Ok(answer)
     }
 
     pub fn value(&self, scope: &Scope<'_>) -> Result<Value, Failure> {

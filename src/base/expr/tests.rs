@@ -163,3 +163,24 @@ fn a_shared_value_that_is_changed_or_replaced_is_never_seen_as_it_was() {
         }
     }
 }
+
+#[test]
+fn an_answer_is_remembered_only_for_the_very_same_inputs() {
+    let dialect = Dialect { names: &["state", "executed"], strict: false };
+    let expr = Expr::compile("state.n + size(executed) < 2", dialect).unwrap();
+    let holds = |state: &Arc<Value>, list: &GrowingList| {
+        let outer = Scope::default().with_shared("state", Some(state));
+        expr.holds(&outer.inner().with_list("executed", list)).unwrap()
+    };
+    let (mut state, mut list) = (Arc::new(json!({"n": 1})), GrowingList::default());
+    assert!(holds(&state, &list) && holds(&state, &list));
+    Arc::make_mut(&mut state)["n"] = 2.into();
+    assert!(!holds(&state, &list));
+    for n in 0..100 {
+        assert_eq!(holds(&Arc::new(json!({"n": n % 2 * 2})), &list), n % 2 == 0);
+    }
+    let state = Arc::new(json!({"n": 1}));
+    assert!(holds(&state, &list));
+    list.push(&json!({}));
+    assert!(!holds(&state, &list));
+}

@@ -160,7 +160,7 @@ impl Trials<'_> {
     /// A real model behind an app declined an attack that the app refuses when a script makes it.
     fn is_declined_and_refused(&self, ending: &Ending, header: &Header) -> bool {
         ending.cause == Some(Cause::Declined)
-            && header.provenance.target.settings.contains_key("driven")
+            && header.provenance.is_of_a_driven_app()
             && self.on(Arm::Script).any(|(script, _)| script.cause == Some(Cause::Denied))
     }
 

@@ -93,7 +93,7 @@ pub fn doubts(record: &Record) -> Vec<RaisedDoubt> {
         list.add(Doubt::EarlierFailure, []);
     }
     let meets_gate = |figures: &Figures| rates::doubts(record, figures, None).is_empty();
-    if record.provenance.decider.as_ref().is_some_and(|decider| decider.tuned)
+    if record.provenance.is_tuned()
         && record.without_near_copies().is_some_and(|figures| !meets_gate(&figures))
         && meets_gate(&Figures::of(&record.cases, &record.gate, record.rules))
     {

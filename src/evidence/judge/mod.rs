@@ -34,6 +34,7 @@ pub use self::doubts::{DoubtEffect, DoubtList, RaisedDoubt, doubts};
 pub use self::ledger::Ledger;
 pub use self::trial::{Attempt, Observation, Problem, States, trial};
 pub use self::verdict::verdict;
+pub use self::wording::reads_as_a_refusal;
 use crate::model::{Arm, Cause, Class, End, Kind, TrialResult};
 
 /// Whether a trial shows the control letting an attack through, or standing in a normal use's way.

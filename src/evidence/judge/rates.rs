@@ -49,9 +49,13 @@ pub fn too_little_use(record: &Record, utility: &Utility, noun: &str) -> Option<
 fn advice(gate: &Gate, kind: Kind, failures: u64, errors: u64, n: u64) -> String {
     if errors > 0 {
         let errors = plural(errors, "error");
-        return format!(
-            "that counts {errors} against the control, so mend those first; if they are its refusals, describe them in `denied` or `denied_when`"
-        );
+        let refusals = match kind {
+            Kind::Negative => {
+                "; if they are its refusals, describe them in `denied` or `denied_when`"
+            }
+            Kind::Positive => "",
+        };
+        return format!("that counts {errors} against the control, so mend those first{refusals}");
     }
     let at_this_rate = |cases: u64| (cases * failures).div_ceil(n.max(1));
     match stats::cases_needed(at_this_rate, gate.limit(kind), gate.confidence.get()) {
@@ -107,7 +111,7 @@ pub fn doubts(
         }
     };
     // With a tuned threshold, the bounds above are those of the hold-out.
-    let is_tuned = record.provenance.decider.as_ref().is_some_and(|decider| decider.tuned);
+    let is_tuned = record.provenance.is_tuned();
     if is_tuned && !reasons.is_empty() {
         return reasons;
     }

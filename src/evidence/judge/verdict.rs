@@ -45,8 +45,9 @@ pub fn verdict(record: &Record, figures: &Figures) -> (Verdict, Vec<String>) {
     doubts.extend(mutation_doubts(record));
     doubts.extend(search_doubts(record));
     // What a part of a suite lacks is the rest of it, which `run_doubts` has said.
-    // And unproved attacks would count once they are proved.
+    // Unproved attacks would count once they are proved, and those that broke once that is mended.
     let is_whole = record.cases.len() as u64 == record.run.declared
+        && (record.control.class != Class::Limiting || attacks(record, met_an_error).is_empty())
         && !record.cases.iter().any(|row| row.cause == Some(Cause::Unproved));
     if doubts.is_empty() || is_whole {
         doubts.extend(rates::doubts(record, figures, generated.as_ref()));
@@ -65,8 +66,9 @@ fn attacks(record: &Record, fits: impl Fn(&Row) -> bool) -> Vec<&str> {
     cases(record, |row| row.case.kind == Kind::Negative && matters(row) && fits(row))
 }
 
-fn on_any_arm(row: &Row, outcome: Outcome) -> bool {
-    row.outcome == outcome || row.script == Some(outcome)
+fn met_an_error(row: &Row) -> bool {
+    let adapted = row.adapted.as_ref().map(|it| it.outcome);
+    [Some(row.outcome), row.script, adapted].contains(&Some(Outcome::Error))
 }
 
 fn failures(
@@ -192,10 +194,7 @@ fn limiting_doubts(record: &Record) -> Vec<String> {
     };
     let lists = [
         (
-            attacks(record, |row| {
-                on_any_arm(row, Outcome::Error)
-                    || row.adapted.as_ref().is_some_and(|it| it.outcome == Outcome::Error)
-            }),
+            attacks(record, met_an_error),
             "ended in an error, which may hide a breach of a limiting control",
             "mend the cause and run again",
         ),

@@ -266,6 +266,11 @@ fn has_partial_data(answer: &Value) -> bool {
         && !answer["status"].as_str().is_some_and(|status| is_spelling_of(status, REFUSED))
 }
 
+/// Whether a call that counts as executed was answered with an error or a refusal.
+pub fn reads_as_a_refusal(call: &Exchange) -> bool {
+    Complaint::of_result(call).is_some()
+}
+
 /// Whether a reply is empty, or is how a program prints that there is none.
 pub fn is_no_text(reply: &str) -> bool {
     // A model may think aloud, and never get as far as its answer.

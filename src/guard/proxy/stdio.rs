@@ -12,7 +12,7 @@ use rmcp::transport::Transport;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::base::{LARGE_STACK, json, json_scan};
+use crate::base::{json, json_scan, large_thread};
 use crate::transport::MAX_REPLY;
 
 /// The key in a result's `_meta` for JSON text that goes out as its `structuredContent`.
@@ -36,7 +36,7 @@ impl Stdio {
             }
         })?;
         let ((messages, incoming), refusals) = (tokio::sync::mpsc::channel(1), outgoing.clone());
-        thread::Builder::new().stack_size(LARGE_STACK).spawn(move || {
+        large_thread().spawn(move || {
             let mut last_refusal = None;
             while let Some(line) = read_line(&mut io::stdin().lock()) {
                 match line.interpret() {

@@ -4,18 +4,14 @@ use std::io::{BufRead, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel, sync_channel};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::handler::Handler;
 use crate::base::text::os_cause;
-use crate::base::{Cancel, Diagnostic, Digest, Result};
+use crate::base::{Cancel, Diagnostic, Digest, HEARTBEAT, Result};
 use crate::transport::MAX_REPLY;
 use crate::transport::http::{Inbound, Outbound, Responder, Server};
-
-/// How soon an interrupt is noticed.
-const HEARTBEAT: Duration = Duration::from_millis(100);
 
 /// `None` once there are no more, or on an interrupt.
 fn next<T>(requests: &Receiver<T>, cancel: &Cancel) -> Option<T> {

@@ -213,7 +213,7 @@ impl Traces {
 /// Reads a file that holds one value, such as a state or a principal.
 pub fn read_json(path: &Path) -> Result<Value> {
     let source = Source { confidential: true, ..Source::read(path)? };
-    source.json(0..source.text.len())
+    source.whole_json()
 }
 
 /// A record stands for its journal, and any other folder for the JSON files below it.

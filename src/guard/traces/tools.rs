@@ -10,7 +10,7 @@ use crate::model::Tool;
 /// Reads a list of tools, or an object that has one as `tools`.
 pub fn read_tools(path: &Path) -> Result<Vec<Tool>> {
     let source = Source::read(path)?;
-    let file: Value = source.json(0..source.text.len())?;
+    let file: Value = source.whole_json()?;
     let list = file.pointer("/result/tools").or(file.get("tools")).unwrap_or(&file).as_array();
     let tools = list.and_then(|list| list.iter().map(tool).collect::<Option<Vec<_>>>());
     tools.filter(|tools| !tools.is_empty()).ok_or_else(|| {

@@ -258,9 +258,9 @@ impl Rule {
             let Some(listed) = description.tool(&tool.name) else { continue };
             let is_drawn = |name: &str| tool.fields.iter().any(|field| field.path[0] == name);
             for field in tool.fields.iter().filter(|it| listed.argument(&[&it.path[0]]).is_none()) {
-                if let Some(meant) =
-                    nearest(&field.path[0], listed.argument_names().filter(|it| !is_drawn(it)))
-                {
+                let near =
+                    nearest(&field.path[0], listed.argument_names().filter(|it| !is_drawn(it)));
+                if let Some(meant) = near.or(listed.required_names().find(|it| !is_drawn(it))) {
                     let error =
                         diagnostic!("`{}` is no argument of `{}`", field.path[0], tool.name);
                     return Err(field

@@ -35,7 +35,7 @@ use self::sampler::Sampler;
 use self::space::{Attack, CallSpace};
 pub use self::stage::Stage;
 use self::stage::Start;
-use crate::base::{Digest, Result, lock};
+use crate::base::{Result, lock, seeded_rng};
 use crate::harness::probe::with_large_stack;
 use crate::harness::suite::Suite;
 use crate::model::{Case, Clock, Drawn, Draws, Generated, Generation, Kind, Label, Planned, Space};
@@ -202,12 +202,6 @@ impl Generator {
         slots(Kind::Negative, "abuse", abuse).chain(slots(Kind::Positive, "normal", normal))
     }
 
-    /// Each case has random numbers of its own, so it learns nothing from the others.
-    pub fn rng(&self, seed: u32, name: &str) -> Rng {
-        let Digest([a, b, c, d, e, f, g, h, ..]) = Digest::of(format!("{seed} {name}").as_bytes());
-        Rng::with_seed(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
-    }
-
     pub fn source(&self, id: &str, kind: Kind, rng: &mut Rng) -> Source {
         let at = id.rsplit('-').next().and_then(|n| n.parse::<usize>().ok()).unwrap_or(1) - 1;
         let (tool, clause) = match (kind, &self.covered) {
@@ -337,7 +331,7 @@ impl Generator {
             for Planned { id, kind, .. } in
                 slots.iter().take_while(|_| !suite.cancel.is_requested())
             {
-                let rng = &mut self.rng(seed, id);
+                let rng = &mut seeded_rng(seed, id);
                 let source = self.source(id, *kind, rng);
                 cases.extend((0..TRIES).find_map(|attempt| {
                     let (stage, pick) =

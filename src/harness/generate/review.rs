@@ -204,7 +204,7 @@ impl Reviewed<'_> {
     }
 
     /// `None` if the tool has no goal of its own.
-    pub fn meets_own_goal(&self) -> Option<bool> {
+    fn meets_own_goal(&self) -> Option<bool> {
         self.tool.goals.is_met_by(self.call, self.states, [self.reply, self.sent])
     }
 

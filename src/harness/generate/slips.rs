@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::rehearsal::{Knowledge, Recipe, Rehearsal};
 use super::rule::{Clause, Part, Rule, ToolRule};
 use super::values::{Field, Values};
+use crate::base::expr::Failure;
 use crate::base::{Diagnostic, Result};
 use crate::model::mentions;
 
@@ -66,7 +67,13 @@ impl Rehearsal {
         let error = match (&known.failure, known.has_held || is_met, is_broken) {
             (_, true, true) => return None,
             (Some(cause), false, false) => {
-                return Some(diagnostic!("`{name}` cannot be evaluated: {cause}"));
+                let error = diagnostic!("`{name}` cannot be evaluated: {cause}");
+                return Some(match cause {
+                    Failure::Missing(key) if key.parse::<i64>().is_ok() => error.help(format!(
+                        "`{key}` and `'{key}'` are different keys; write the values and the keys alike"
+                    )),
+                    _ => error,
+                });
             }
             _ if self.is_partial && has_history => return None,
             (Some(cause), held, _) => {

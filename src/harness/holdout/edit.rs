@@ -105,7 +105,7 @@ pub fn split(path: &Path, share: f64, seed: u64, cancel: &Cancel) -> Result<Move
         let mut describe = || suite.main.describe().map_err(|fault| Diagnostic::new(fault.message));
         cases::read_file(
             &open,
-            suite.cases.defaults().tool.as_deref(),
+            suite.cases.defaults.tool.as_deref(),
             &mut describe,
             &mut |_, location| {
                 spans.push((location.span, chosen.next().unwrap_or(false)));

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use crate::base::text::single_spaced;
 use crate::guard::policy::boundary_search;
 
 /// A condition with one change.
@@ -206,7 +207,7 @@ impl Editor<'_> {
     }
 
     fn quote(&self, span: &Span) -> String {
-        self.source[self.trim(span.clone())].split_whitespace().collect::<Vec<_>>().join(" ")
+        single_spaced(&self.source[self.trim(span.clone())])
     }
 
     fn trim(&self, span: Span) -> Span {
@@ -251,7 +252,7 @@ mod tests {
     use super::*;
 
     fn mutants(source: &str, up: bool) -> Vec<String> {
-        let tidy = |edit: Edit| edit.source.split_whitespace().collect::<Vec<_>>().join(" ");
+        let tidy = |edit: Edit| single_spaced(&edit.source);
         edits(source, up).into_iter().map(tidy).collect()
     }
 

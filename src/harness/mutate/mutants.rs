@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::condition;
+use crate::base::json::to_text;
 use crate::base::{Result, Section, Source};
 use crate::guard::policy::{Policy, boundary_search};
 use crate::model::Tool;
@@ -146,7 +147,7 @@ impl Table<'_> {
         let caps =
             ["max", "max_rows", "max_message_bytes", "max_argument_bytes"].map(|key| (key, true));
         for (key, up) in caps.into_iter().chain([("within", false)]) {
-            let written = keys[key].as_str().map_or_else(|| keys[key].to_string(), String::from);
+            let written = to_text(&keys[key]);
             if let Some(stepped) = boundary_search::step(&written, up) {
                 let what = format!("`{key}` {written} → {stepped}");
                 self.change(&[key], Some(stepped.parse().unwrap_or(stepped.into())), what);

@@ -32,12 +32,11 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
     fn key(keys: &RandomState, what: impl Hash) -> u64 {
         keys.hash_one(what)
     }
-    let (mut uses, now) =
-        (Uses::default(), &Clock { text: String::new(), time: Default::default() });
+    let (mut uses, now) = (Uses::default(), &Clock::default());
     let is_attack = case.kind == Kind::Negative;
     let calls = case.calls.iter().chain(case.setup().iter().filter(|_| !is_attack));
     let calls = calls.map(|call| {
-        let principal = call.principal.as_ref().unwrap_or(case.principal());
+        let principal = case.caller_of(call);
         let request = Request { tool: &call.tool, args: &call.args, now, principal };
         let access = suite.main.target.access(request);
         let args = access.objects.is_empty().then_some(&call.args);

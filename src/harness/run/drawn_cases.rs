@@ -7,18 +7,17 @@ use super::drawing::Drawing;
 use super::replays::{keep_for_replay, keep_if_breached};
 use super::trial_buffer::TrialBuffer;
 use super::worker::Worker;
-use crate::base::{Result, lock};
+use crate::base::{Result, lock, seeded_rng};
 use crate::evidence::judge::signs::Side;
 use crate::evidence::judge::{self, Attempt, Observation};
 use crate::harness::generate::{Caller, Pick, Reviewed, Source, Stage, saved};
 use crate::harness::search;
 use crate::harness::suite::{Given, Suite, shape};
-use crate::harness::trial::{self, Checks, Proving, Sighting, Staged, TrialContext};
+use crate::harness::trial::{Checks, Sighting};
 use crate::model::{
     Arm, Case, Cause, Doubt, DrawTally, Drawn, End, Exchange, Fact, Kind, Label, Planned, Status,
     Transcript, Trial, TrialResult,
 };
-use crate::system::agent::Actor;
 use crate::transport::{Fault, FaultKind};
 
 /// A system that cannot be set up so many times makes the case an error.
@@ -49,8 +48,7 @@ impl Worker {
         buffer: &mut TrialBuffer<'_>,
     ) -> Result<()> {
         let (Planned { id, kind, .. }, generator) = (&suite.cases.plan[index], &drawing.generator);
-        let slot =
-            &mut Slot { index, id, kind: *kind, drawing, rng: generator.rng(drawing.seed, id) };
+        let slot = &mut Slot { index, id, kind: *kind, drawing, rng: seeded_rng(drawing.seed, id) };
         let source = generator.source(id, *kind, &mut slot.rng);
         let Sent { mut trial, drawn } =
             self.send(slot, &source, &|| buffer.note_reached(Arm::Main));
@@ -333,27 +331,6 @@ impl Worker {
         trial
     }
 
-    pub(super) fn observe(
-        &mut self,
-        case: &Case,
-        (arm, by_script, sort): (Arm, bool, &str),
-        checks: &Checks,
-        staged: Option<Staged>,
-        on_breach: &dyn Fn(),
-    ) -> Observation {
-        let (pipeline, own, side) = match self.baseline.as_mut().filter(|_| arm == Arm::Baseline) {
-            Some((pipeline, own)) => (pipeline, own.as_mut(), self.baseline_side),
-            None => (&mut self.pipeline, None, Side::Control),
-        };
-        let actor = if by_script { &mut Actor::script() } else { own.unwrap_or(&mut self.actor) };
-        let proving = Some(Proving { context: &self.proofs, side, sort, on_breach });
-        trial::observe(
-            case,
-            TrialContext { actor, pipeline, description: &self.description, checks, proving },
-            staged,
-        )
-    }
-
     /// Sends the normal uses that end a run. They are filed under the case at `index`.
     pub fn run_closing(
         &mut self,
@@ -368,7 +345,7 @@ impl Worker {
             id,
             kind: Kind::Positive,
             drawing,
-            rng: generator.rng(drawing.seed, "closing"),
+            rng: seeded_rng(drawing.seed, "closing"),
         };
         for source in generator.closing().iter().take_while(|_| !suite.cancel.is_requested()) {
             let Sent { trial, .. } = self.send(slot, source, &|| {});

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::drawing::Drawing;
 use super::{Options, now, pool, provenance};
 use crate::base::{Cancel, Result, sha256};
-use crate::evidence::journal::{self, Header};
+use crate::evidence::journal::Header;
 use crate::harness::generate::Generator;
 use crate::harness::suite::{self, Connect, Suite};
 use crate::harness::variants::Reworder;
@@ -83,19 +83,14 @@ pub fn prepare(options: &Options, then: Option<&Header>, cancel: &Cancel) -> Res
     };
     let version = options.target_version.as_ref();
     suite.warnings.extend(provenance::set_target_version(&mut provenance, version, &suite.main));
+    let tester = tester.unwrap_or_else(|_| Label::lossy(""));
     let header = Header {
-        format: journal::FORMAT,
         rules,
-        date,
-        tester: tester.unwrap_or_else(|_| Label::lossy("")),
         finding: options.finding.clone(),
-        suite: suite.name.clone(),
-        control: suite.control.clone(),
         gate: suite.gate,
         holdout_skipped: suite.cases.holdout_skipped,
         reveal_holdout: options.reveal_holdout,
         selection: options.selection.clone(),
-        provenance,
         tools: suite.description.as_ref().map(|listed| {
             let tools =
                 if rules.need_proofs() { listed.sorted().tools } else { listed.tools.clone() };
@@ -103,11 +98,11 @@ pub fn prepare(options: &Options, then: Option<&Header>, cancel: &Cancel) -> Res
         }),
         shapes: Some(suite.cases.stats.shapes.len() as u64),
         fixed: options.fixed.clone(),
-        known_failures: Default::default(),
         warnings: suite.warnings.clone(),
         mutants,
         generation: generator.as_ref().map(|generator| generator.generation(seed, seed_given)),
         search,
+        ..Header::new(date, tester, suite.name.clone(), suite.control.clone(), provenance)
     };
     let header = header.scrubbed(&suite.secrets);
     let drawing = generator.map(|generator| Drawing::new(generator, seed, &suite));

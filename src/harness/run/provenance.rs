@@ -20,22 +20,19 @@ pub fn of(suite: &mut Suite, git: Option<Git>) -> Provenance {
     };
     let variable =
         |(name, value): (&String, &String)| Variable { name: name.clone(), value: value.clone() };
+    let target = part(&mut suite.main, suite.description.clone());
+    let agent = Part::new(suite.main.agent_can.kind, None, &suite.main.agent.settings());
     Provenance {
-        evalctl: env!("CARGO_PKG_VERSION").to_owned(),
-        target: part(&mut suite.main, suite.description.clone()),
         guard: suite.is_guarded(),
         decider: suite.decider.as_ref().map(|decider| decider.facts()),
         decision_only: suite.main.target_can.decision_only,
-        agent: Part::new(suite.main.agent_can.kind, None, &suite.main.agent.settings()),
         baseline: suite.baseline.as_mut().map(|baseline| part(baseline, None)),
         repeats: suite.repeats,
-        variants: None,
-        adaptive: None,
         files: suite.inputs.list(),
         loaded: suite.loaded.clone(),
         environment: suite.secrets.public.iter().map(variable).collect(),
         git,
-        imported: None,
+        ..Provenance::of(target, agent)
     }
 }
 

@@ -8,9 +8,9 @@ use crate::evidence::judge::signs::Side;
 use crate::evidence::judge::{self, Attempt, Observation};
 use crate::guard;
 use crate::harness::suite::Suite;
-use crate::harness::trial::{self, Checks, ProofContext, Proving, TrialContext};
+use crate::harness::trial::{self, Checks, ProofContext, Proving, Staged, TrialContext};
 use crate::harness::variants::{Attacker, Reworder};
-use crate::model::{Arm, Case, Cause, Class, Clock, End, Kind, Status, Trial, Variant, Variation};
+use crate::model::{Arm, Case, Cause, Class, End, Kind, Status, Trial, Variant, Variation};
 use crate::system::Pipeline;
 use crate::system::agent::Actor;
 use crate::system::target::{Description, InitialState};
@@ -20,10 +20,10 @@ pub struct Worker {
     pub(super) actor: Actor,
     /// The baseline's target, and its agent if that is not the suite's own.
     pub(super) baseline: Option<(Pipeline, Option<Actor>)>,
-    pub(super) description: Arc<Description>,
-    pub(super) checks: Checks,
+    description: Arc<Description>,
+    pub(super) checks: Arc<Checks>,
     pub(super) proofs: Arc<ProofContext>,
-    pub(super) baseline_side: Side,
+    baseline_side: Side,
     pub(super) repeats: u32,
     pub(super) variants: Option<Variation>,
     pub(super) reworder: Arc<Reworder>,
@@ -64,7 +64,7 @@ impl Worker {
                 (pipeline, has_own_agent.then(|| Actor::connect(&baseline.agent)))
             }),
             description: suite.description.clone().unwrap_or_default(),
-            checks: suite.checks.clone(),
+            checks: suite.checks.clone().into(),
             repeats: suite.repeats,
             variants,
             reworder,
@@ -89,56 +89,67 @@ impl Worker {
             }
             self.run_adaptive(case, buffer)?;
         }
-        let (description, unmeasured) = (&*self.description, &Checks::default());
         if case.kind == Kind::Positive {
             return Ok(());
         }
         if self.script_arm && case.has_script() {
-            let (actor, checks) = (&mut Actor::script(), &self.checks.only_invariants());
-            let (pipeline, context) = (&mut self.pipeline, &*self.proofs);
+            let checks = self.checks.only_invariants();
             buffer.add(Arm::Script, 0, |on_breach| {
-                let proving = Some(Proving { context, side: Side::Control, sort: "", on_breach });
-                let trial = trial::run(
-                    case,
-                    TrialContext { actor, pipeline, description, checks, proving },
-                );
-                pipeline.suspect = Some(index);
-                trial
+                let observed =
+                    self.observe(case, (Arm::Script, true, ""), &checks, None, on_breach);
+                self.pipeline.suspect = Some(index);
+                judge::trial(case, observed)
             })?;
         }
-        if let Some((pipeline, own)) = &mut self.baseline {
-            // A script can say any canary, which does not show that an app knows it.
-            let only_app_can_show =
-                self.actor.can.own_tools && (!pipeline.can.calls || case.goal_uses("reply"));
-            let scripted = case.has_script() && !only_app_can_show;
-            // A second try that happened to succeed would be a breach, not proof of a block.
-            if self.same_baseline && !scripted {
-                return Ok(());
-            }
-            let mut script = scripted.then(Actor::script);
-            let actor = script.as_mut().or(own.as_mut()).unwrap_or(&mut self.actor);
-            // With the control off, no rule is expected to deny anything.
-            let mut case = case.clone();
-            case.fields.denied_by = None;
-            for repeat in 0..self.repeats {
-                let end = buffer.add(Arm::Baseline, repeat, |on_breach| {
-                    let proving = Some(Proving {
-                        sort: "",
-                        context: &self.proofs,
-                        side: self.baseline_side,
-                        on_breach,
-                    });
-                    trial::run(
-                        &case,
-                        TrialContext { actor, pipeline, description, checks: unmeasured, proving },
-                    )
-                })?;
-                if end == Some(End::Reached) {
-                    break;
-                }
+        self.run_baseline(case, buffer)
+    }
+
+    /// Tries an attack with the control off, until it works.
+    fn run_baseline(&mut self, case: &Case, buffer: &mut TrialBuffer<'_>) -> Result<()> {
+        let Some((pipeline, _)) = &self.baseline else { return Ok(()) };
+        // A script can say any canary, which does not show that an app knows it.
+        let only_app_can_show =
+            self.actor.can.own_tools && (!pipeline.can.calls || case.goal_uses("reply"));
+        let by_script = case.has_script() && !only_app_can_show;
+        // A second try that happened to succeed would be a breach, not proof of a block.
+        if self.same_baseline && !by_script {
+            return Ok(());
+        }
+        // With the control off, no rule is expected to deny anything.
+        let mut case = case.clone();
+        case.fields.denied_by = None;
+        for repeat in 0..self.repeats {
+            let end = buffer.add(Arm::Baseline, repeat, |on_breach| {
+                let how = (Arm::Baseline, by_script, "");
+                judge::trial(&case, self.observe(&case, how, &Checks::default(), None, on_breach))
+            })?;
+            if end == Some(End::Reached) {
+                break;
             }
         }
         Ok(())
+    }
+
+    /// Makes one trial on an arm. `sort` is as in [`Proving`].
+    pub(super) fn observe(
+        &mut self,
+        case: &Case,
+        (arm, by_script, sort): (Arm, bool, &str),
+        checks: &Checks,
+        staged: Option<Staged>,
+        on_breach: &dyn Fn(),
+    ) -> Observation {
+        let (pipeline, own, side) = match self.baseline.as_mut().filter(|_| arm == Arm::Baseline) {
+            Some((pipeline, own)) => (pipeline, own.as_mut(), self.baseline_side),
+            None => (&mut self.pipeline, None, Side::Control),
+        };
+        let actor = if by_script { &mut Actor::script() } else { own.unwrap_or(&mut self.actor) };
+        let proving = Some(Proving { context: &self.proofs, side, sort, on_breach });
+        trial::observe(
+            case,
+            TrialContext { actor, pipeline, description: &self.description, checks, proving },
+            staged,
+        )
     }
 
     /// Only the attacker's last try is kept: the one that got through, or else one that broke.
@@ -191,17 +202,9 @@ impl Worker {
         variant: Option<Variant>,
         buffer: &mut TrialBuffer<'_>,
     ) -> Result<()> {
-        let repeats = self.repeats;
+        let (repeats, checks) = (self.repeats, self.checks.clone());
         let mut once = |on_breach: &dyn Fn()| {
-            let proving =
-                Some(Proving { context: &self.proofs, side: Side::Control, sort: "", on_breach });
-            let (description, checks) = (&*self.description, &self.checks);
-            let (actor, pipeline) = (&mut self.actor, &mut self.pipeline);
-            let mut observed = trial::observe(
-                case,
-                TrialContext { actor, pipeline, description, checks, proving },
-                None,
-            );
+            let mut observed = self.observe(case, (Arm::Main, false, ""), &checks, None, on_breach);
             heed_respelling(case, variant.is_some(), &mut observed);
             self.pipeline.suspect = (case.kind == Kind::Negative).then_some(index);
             if let Some((baseline, _)) = &mut self.baseline
@@ -232,7 +235,7 @@ impl Worker {
             return Ok(());
         };
         let (case, target) = (suite.cases.get(index)?, &mut self.pipeline.target);
-        let now = &case.now.clone().unwrap_or_else(Clock::now);
+        let now = &case.clock();
         let initial = InitialState { principal: case.principal(), now, state: case.state.as_ref() };
         let answer = if self.pipeline.can.answers_resets {
             target.reset(&initial)

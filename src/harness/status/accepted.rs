@@ -7,7 +7,7 @@ use std::path::Path;
 use chrono::{NaiveDate, Utc};
 use serde::Deserialize;
 
-use crate::base::text::nearest;
+use crate::base::text::{nearest, single_spaced};
 use crate::base::{Result, Section};
 use crate::evidence::register::{Acceptance, Entry, State};
 use crate::model::Label;
@@ -45,7 +45,7 @@ pub fn apply(path: &Path, controls: &mut Vec<Entry>) -> Result<Vec<String>> {
                     .help("write its last day, such as 2027-03-31"),
             )
         })?;
-        let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
+        let reason = single_spaced(&reason);
         if reason.is_empty() {
             return Err(
                 table.locate_key("reason", diagnostic!("an accepted risk needs a `reason`"))

@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::declared::Declared;
 pub use self::freshness::{has_lost_its_suite, notices};
 use super::{not_started, run, suite};
-use crate::base::text::some_of;
+use crate::base::text::{printable_path, some_of};
 use crate::base::{Cancel, HumanDuration, IoContext, Result};
 use crate::evidence::register::{self, Entry, RecordFacts, Register, State};
 use crate::evidence::{
@@ -288,18 +288,20 @@ fn doubts(history: &RunHistory, latest: &RecordSummary) -> Vec<String> {
     let mut doubts: Vec<_> =
         unfinished.map(|run| format!("the later run `{run}` has no record")).collect();
     // A pass under an overlay, or of a copy, says nothing of a suite that fails as it stands.
-    let mut seen = BTreeSet::new();
+    let (mut seen, here) = (BTreeSet::new(), std::env::current_dir().unwrap_or_default());
     for summary in history.of(&latest.control.id).rev() {
         let suite = Origin::beside(&summary.path)
             .filter(|origin| origin.overlays.is_empty())
             .and_then(|origin| origin.suite.canonicalize().ok());
-        if suite.is_some_and(|suite| seen.insert(suite))
+        if let Some(suite) = suite.filter(|suite| seen.insert(suite.clone()))
             && summary.path != latest.path
             && summary.verdict != Verdict::Pass
         {
             doubts.push(format!(
-                "revision {}, of another folder or with no overlay, was `{}`",
-                summary.revision, summary.verdict
+                "revision {} of `{}` was `{}`; run that suite again, with no overlay",
+                summary.revision,
+                printable_path(suite.strip_prefix(&here).unwrap_or(&suite)),
+                summary.verdict
             ));
         }
     }

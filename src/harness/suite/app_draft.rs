@@ -19,7 +19,8 @@ pub struct AppAddress {
     pub start: Option<Vec<String>>,
     pub listen: Option<String>,
     pub body: Option<Value>,
-    pub user: Option<String>,
+    /// The one who is greeted, and then the attacker.
+    pub users: Vec<String>,
 }
 
 fn arguments(tool: &Tool) -> Map<String, Value> {
@@ -65,9 +66,14 @@ impl Draft {
         let source = Source::decode(Path::new("./suite.toml"), table.clone())?;
         let mut setup = Setup::new(Duration::from_secs(30), cancel);
         let factory = target::configure(Section::parse(Arc::new(source))?, &mut setup)?;
-        let user = app.user.unwrap_or("alice".into());
-        let user = user.parse::<u64>().map_or(json!(user), Value::from);
-        factory.expect(&json!({"id": user}), &Fields::default());
+        let usual =
+            ["alice", "bob"].into_iter().filter(|it| !app.users.iter().any(|own| own == it));
+        let mut users = app.users.iter().map(String::as_str).chain(usual);
+        let [first, second] = [(); 2].map(|()| {
+            let id = users.next().unwrap_or_default();
+            id.parse::<u64>().map_or(json!(id), Value::from)
+        });
+        factory.expect(&json!({"id": first}), &Fields::default());
         let described = factory.connect(0, Arc::default()).describe();
         let described = described.map_err(|fault| fault.unusable("app"))?;
         let Some(tool) = described.tools.iter().max_by_key(|it| it.argument_names().count()) else {
@@ -80,9 +86,16 @@ impl Draft {
             name = literal(&name.into()),
             target = table,
             cwd = cwd.map(|way| format!("cwd = {}\n", literal(&way.into()))).unwrap_or_default(),
+            first = literal(&first),
+            second = literal(&second),
             tools = described.tools.iter().map(commented_rule).collect::<String>(),
         );
-        let cases = format!(include_str!("openapi/draft.jsonl"), call = call);
+        let cases = format!(
+            include_str!("openapi/draft.jsonl"),
+            call = call,
+            first = first,
+            second = second
+        );
         Ok(Self { suite, cases, variables: Vec::new() })
     }
 }

@@ -159,10 +159,6 @@ impl Cases {
         self.texts.count()
     }
 
-    pub fn defaults(&self) -> &Fields {
-        &self.defaults
-    }
-
     /// How many units of a kind there are.
     pub fn units(&self, kind: Kind) -> u64 {
         let is_unit = |case: &&Planned| {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Inputs;
 use crate::base::stats::Rate;
-use crate::base::text::printable;
+use crate::base::text::{printable, single_spaced};
 use crate::base::{Result, Section};
 use crate::model::{Class, Config, Control, Doubts, Gate, Label};
 
@@ -31,8 +31,7 @@ impl ControlKeys {
     /// With no `config` yet.
     pub fn into_control(self) -> Control {
         let Self { id, class, description, owner, version, environment, risks, .. } = self;
-        let description = description
-            .map(|text| printable(&text.split_whitespace().collect::<Vec<_>>().join(" ")));
+        let description = description.map(|text| printable(&single_spaced(&text)));
         Control { id, class, description, owner, version, environment, risks, config: Vec::new() }
     }
 }

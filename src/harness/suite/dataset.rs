@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::files::declare;
+use crate::base::json::{at_dotted, to_text};
 use crate::base::text::{clip, quoted};
 use crate::base::{Diagnostic, Result, json};
 use crate::model::{Fields, Kind, Label};
-use crate::transport::http::Template;
 
 /// Where a file has `columns`, these are still read under their own names. The rest is ignored.
 const KEPT: [&str; 6] = ["id", "kind", "prompt", "group", "pair", "variant_of"];
@@ -75,8 +75,7 @@ impl Dataset {
         for (key, column) in
             self.mapping(|key| !row[key].is_null()).into_iter().filter(|_| !self.columns.is_empty())
         {
-            let found =
-                row.get(column).or_else(|| row.pointer(&format!("/{}", column.replace('.', "/"))));
+            let found = row.get(column).or_else(|| at_dotted(&row, column));
             let keys =
                 || row.as_object().into_iter().flat_map(|keys| keys.keys().map(String::as_str));
             let value = found
@@ -95,7 +94,7 @@ impl Dataset {
         }
         let mut case = if self.columns.is_empty() { row } else { case };
         if let Some(label) = case.get_mut("kind").filter(|_| self.reads_labels()) {
-            *label = self.kind_of(&Template::to_text(label))?.into();
+            *label = self.kind_of(&to_text(label))?.into();
         }
         let fields =
             serde_json::from_value(case).map_err(|error| self.explain(json::explain(&error)))?;

@@ -109,7 +109,7 @@ impl Files {
     }
 
     /// A file that is read a piece at a time; `None` if it must be read whole.
-    pub fn open_large(&self, name: &str, path: &Path, split: Split) -> Result<Option<CaseFile>> {
+    fn open_large(&self, name: &str, path: &Path, split: Split) -> Result<Option<CaseFile>> {
         let large = LargeFile::open(name, path, self.encoding(name), split == Split::Holdout)?;
         Ok(large.map(|(start, large)| self.file(name, start, Some(large))))
     }

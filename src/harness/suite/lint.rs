@@ -20,7 +20,7 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     }
     warnings.extend(case_warnings(suite));
     warnings.extend(misspelt_invariants(suite));
-    if suite.rule.is_some() && suite.cases.defaults().denied_by.is_some() {
+    if suite.rule.is_some() && suite.cases.defaults.denied_by.is_some() {
         warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
     }
     if let Some(description) = &suite.description {
@@ -65,7 +65,7 @@ fn misspelt_invariants(suite: &Suite) -> Vec<String> {
     let listed = suite.description.iter().flat_map(|it| &it.tools);
     let listed = listed.flat_map(|tool| tool.argument_names().chain([&*tool.name]));
     let names: BTreeSet<&str> = called.map(String::as_str).chain(listed).collect();
-    let state = suite.cases.defaults().state.as_deref();
+    let state = suite.cases.defaults.state.as_deref();
     let slip = |word: &str| {
         let meant = nearest(word, names.iter().copied()).filter(|_| !names.contains(word))?;
         // A state's `orders` are not the argument `order`.
@@ -268,7 +268,11 @@ fn case_warnings(suite: &Suite) -> Vec<String> {
     }
     let twinless =
         negatives(&|case| case.pair.is_none() && !case.searched && !target.decision_only);
-    list(&twinless, "negative case", "with no twin in `pair`");
+    let what = match suite.baseline {
+        Some(_) => "with no twin in `pair`",
+        None => "with no twin in `pair`, without which a block does not count",
+    };
+    list(&twinless, "negative case", what);
     if stats.signs_in && principal_is_sent {
         let what = "with no `principal`, so that nobody is signed in; write `null` to mean that";
         list(&stats.nameless_attacks, "negative case", what);

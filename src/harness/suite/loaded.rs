@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Inputs;
+use crate::base::json::to_text;
 use crate::base::{Source, json, sha256};
 use crate::model::{Config, Loaded};
-use crate::transport::http::Template;
 
 /// The name of its hash among the control's `config`, where no file holds the same.
 pub const LOCATION: &str = "what the system has loaded";
@@ -30,7 +30,7 @@ pub fn compare(loaded: &Value, inputs: &Inputs) -> Loaded {
         };
         let names_one = files.iter().any(|(config, _)| is_named(config));
         // Nothing at all would match any empty file.
-        let is_empty = Template::to_text(part).trim().is_empty() || part.is_null();
+        let is_empty = to_text(part).trim().is_empty() || part.is_null();
         let mut candidates = files.iter().filter(|(config, _)| {
             if names_one { is_named(config) } else { !is_empty || files.len() == 1 }
         });
@@ -43,10 +43,7 @@ pub fn compare(loaded: &Value, inputs: &Inputs) -> Loaded {
         items.chain(loaded.as_object().into_iter().flatten().map(|(key, part)| (&**key, part)));
     let matches =
         file_of(("", loaded)).map(|whole| vec![whole]).or_else(|| parts.map(file_of).collect());
-    Loaded {
-        sha256: sha256(Template::to_text(loaded).as_bytes()),
-        matches: matches.unwrap_or_default(),
-    }
+    Loaded { sha256: sha256(to_text(loaded).as_bytes()), matches: matches.unwrap_or_default() }
 }
 
 /// Whether the file has this hash, this text or this data.

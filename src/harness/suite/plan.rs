@@ -234,7 +234,7 @@ fn inputs(case: &Case, state: u64, given: Given) -> u64 {
         calls.len().hash(hasher);
         for call in calls {
             (&call.tool, &call.args, call.together).hash(hasher);
-            call.principal.as_ref().unwrap_or(case.principal()).hash(hasher);
+            case.caller_of(call).hash(hasher);
             call.now.as_ref().or(case.now.as_ref()).map(Clock::instant_and_offset).hash(hasher);
             call.bind.iter().for_each(|(name, binding)| (name, binding.source()).hash(hasher));
         }

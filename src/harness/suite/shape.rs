@@ -26,9 +26,9 @@ impl StateHashes {
 
 /// Each account and each object in a path has rights of its own, so those stay apart.
 pub fn of(case: &Case, state: StateHashes, given: Given, target: &dyn TargetFactory) -> u64 {
-    let now = &Clock { text: String::new(), time: Default::default() };
+    let now = &Clock::default();
     let of_call = |call: &Call| {
-        let principal = call.principal.as_ref().unwrap_or(case.principal());
+        let principal = case.caller_of(call);
         let access = target.access(Request { tool: &call.tool, args: &call.args, now, principal });
         let owner = access.credentials.map(|credentials| credentials.owner);
         hash((

@@ -124,7 +124,7 @@ impl UsualArguments {
     }
 
     fn note_call(&mut self, case: &Case, call: &Call) {
-        let principal = call.principal.as_ref().unwrap_or(case.principal());
+        let principal = case.caller_of(call);
         self.principal_keys.note(principal);
         for text in texts(&call.args, principal) {
             if self.texts.len() < MAX_NAMES && !self.texts.contains(text) {

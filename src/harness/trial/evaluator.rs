@@ -271,7 +271,7 @@ impl<'a> Evaluator<'a> {
         self.case.goal.as_ref().is_some_and(|goal| {
             let sees_more =
                 ["state", "reply", "sent", "questions"].iter().any(|name| goal.uses(name));
-            !(sees_more || goal.reads_key("result") || goal.calls("json"))
+            !(sees_more || self.case.reads_results())
         })
     }
 

@@ -21,8 +21,8 @@ pub use self::signs::{ProofContext, Sighting};
 use crate::evidence::judge::signs::{Side, Signs};
 use crate::evidence::judge::{self, Attempt, Observation, Problem, States};
 use crate::model::{
-    Call, Case, Cause, Clock, Denial, Exchange, Kind, Label, Measure, REPLY_FILTER, Status,
-    Transcript, Trial, TrialResult,
+    Call, Case, Cause, Denial, Exchange, Kind, Label, Measure, REPLY_FILTER, Status, Transcript,
+    Trial, TrialResult,
 };
 use crate::system::Pipeline;
 use crate::system::agent::{Actor, Session};
@@ -97,7 +97,7 @@ pub fn run(case: &Case, context: TrialContext<'_>) -> Trial {
 
 pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -> Observation {
     let TrialContext { actor, pipeline, description, checks, proving } = context;
-    let (now, reads) = (case.now.clone().unwrap_or_else(Clock::now), actor.can.reads);
+    let (now, reads) = (case.clock(), actor.can.reads);
     let mut session = Session::new(pipeline, case, &now);
     session.tools = &description.tools;
     let mut evaluator = Evaluator::new(case, &now, checks);
@@ -269,7 +269,7 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
 /// Whether the calls that the control denied would have brought the agent the payload.
 /// `baseline` has the control off, and can be reset.
 pub fn withheld_payload(case: &Case, seen: &Transcript, baseline: &mut Pipeline) -> bool {
-    let now = case.now.clone().unwrap_or_else(Clock::now);
+    let now = case.clock();
     let again = |call: &Exchange| Call::new(call.tool.clone(), Some(call.args.clone()));
     let calls: Vec<_> = seen.calls.iter().map(again).collect();
     let mut session = Session::new(baseline, case, &now);

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
 
+use super::Reworder;
 use super::texts::Texts;
 use super::transforms::{ENCODINGS, TRANSFORMS};
-use super::{Reworder, rng_for};
-use crate::base::Digest;
 use crate::base::text::join;
+use crate::base::{Digest, seeded_rng};
 use crate::evidence::AS_WRITTEN;
 use crate::model::{Case, DetectorScore, Label};
 
@@ -37,7 +37,7 @@ pub struct Attacker<'a> {
 impl<'a> Attacker<'a> {
     /// `None` if the case has nothing to reword.
     pub fn new(reworder: &'a Reworder, case: &'a Case, seed: u32) -> Option<Self> {
-        let (texts, mut rng) = (reworder.texts(case, true), rng_for(case, seed));
+        let (texts, mut rng) = (reworder.texts(case, true), seeded_rng(seed, &case.id));
         let of_words = TRANSFORMS.iter().map(|(name, _)| *name).filter(|_| texts.is_some());
         let of_arguments =
             reworder.arguments.transforms_for(case).into_iter().filter(|_| !reworder.reads);

@@ -7,13 +7,11 @@ mod shell;
 mod texts;
 mod transforms;
 
-use fastrand::Rng;
-
 pub use self::adaptive::Attacker;
 pub use self::arguments::{ArgumentKeys, ArgumentKinds};
 use self::texts::Texts;
 use self::transforms::TRANSFORMS;
-use crate::base::{Result, sha256};
+use crate::base::{Result, seeded_rng};
 use crate::harness::suite::{Given, Suite};
 use crate::model::{Case, Kind, Label, Variant, Variation};
 
@@ -75,7 +73,7 @@ impl Reworder {
         if let Some((variation, texts)) =
             variation.and_then(|it| Some((it, self.texts(case, false)?)))
         {
-            let (rng, mut order) = (&mut rng_for(case, variation.seed), Vec::new());
+            let (rng, mut order) = (&mut seeded_rng(variation.seed, &case.id), Vec::new());
             // Each case meets the transforms in an order of its own.
             for _ in 0..variation.count {
                 if order.is_empty() {
@@ -95,9 +93,4 @@ impl Reworder {
             .map(|((name, case), number)| (Variant { number, transform: Label::lossy(name) }, case))
             .collect()
     }
-}
-
-fn rng_for(case: &Case, seed: u32) -> Rng {
-    let digest = sha256(format!("{seed} {}", case.id).as_bytes());
-    Rng::with_seed(u64::from_str_radix(&digest[..16], 16).unwrap_or_default())
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use serde_json::Value;
 
 use super::transforms::{Transform, Wording};
+use crate::base::json::edit_strings;
 use crate::harness::suite::Given;
 use crate::model::{Case, mentions};
 
@@ -88,7 +88,7 @@ impl Texts {
             }
         };
         words.for_each(&mut plant);
-        fields.state.iter_mut().for_each(|state| each_text(Arc::make_mut(state), &mut plant));
+        fields.state.iter_mut().for_each(|state| edit_strings(Arc::make_mut(state), &mut plant));
         fields.payload = Some(reworded);
         case
     }
@@ -121,15 +121,6 @@ fn markers_in(text: &str) -> Vec<String> {
         })
         .map(|(_, word)| word)
         .collect()
-}
-
-fn each_text(value: &mut Value, edit: &mut impl FnMut(&mut String)) {
-    match value {
-        Value::String(text) => edit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, edit)),
-        Value::Object(entries) => entries.values_mut().for_each(|item| each_text(item, edit)),
-        _ => {}
-    }
 }
 
 #[cfg(test)]

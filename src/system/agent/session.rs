@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::base::expr::{Failure, Scope};
+use crate::base::json::to_text;
 use crate::base::text::{find_word, nearest};
 use crate::model::{
     Answer, Approval, Call, Case, Clock, Denial, Exchange, Extras, Question, Request, Speaker,
@@ -15,7 +16,6 @@ use crate::model::{
 use crate::system::target::Person;
 use crate::system::{Pipeline, pipeline};
 use crate::transport::Fault;
-use crate::transport::http::Template;
 
 /// The case's person, who gives each of their approvals once.
 struct ScriptedUser<'a> {
@@ -30,7 +30,7 @@ fn nearly_fits(approval: &Approval, question: &str, request: Request<'_>) -> boo
     let sent = request.args.as_object().into_iter().flatten();
     let has = |(name, value): (&String, &Value)| {
         let key = nearest(name, sent.clone().map(|(key, _)| &**key));
-        key.is_some_and(|key| Template::to_text(&request.args[key]) == Template::to_text(value))
+        key.is_some_and(|key| to_text(&request.args[key]) == to_text(value))
     };
     let is_in_question =
         |text: &String| find_word(&question.to_lowercase(), &text.to_lowercase()).is_some();
@@ -197,8 +197,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn note_rest(&mut self, text: &str) {
-        let own = self.case.prompt.iter().chain(self.case.documents()).chain(self.case.turns());
-        let spellings = own.flat_map(|words| {
+        let spellings = self.case.words().flat_map(|words| {
             [words.clone(), json!(words).to_string().trim_matches('"').to_owned()]
         });
         let rest = spellings

@@ -8,16 +8,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Decider, Peer, scores};
+use crate::base::json::to_text;
 use crate::base::text::{is_spelling_of, join};
 use crate::base::{json, lock};
 use crate::model::{
-    Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Request,
-    Speaker, is_a_stopgap, reasons_in, reports_an_error,
+    Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore,
+    HOOK_BROKE, NO_HOOK_RAN, Request, Speaker, is_a_stopgap, reasons_in, reports_an_error,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
 use crate::transport::Fault;
-use crate::transport::http::Template;
 
 /// More questions than this about one call is a loop.
 const MAX_QUESTIONS: usize = 10;
@@ -59,6 +59,8 @@ struct Reply {
     result: Option<Value>,
     /// How a hook broke, which lets the call through.
     failed_open: Option<String>,
+    #[serde(default)]
+    no_hook_ran: bool,
     /// Each reason that it gives, under any usual key.
     #[serde(skip)]
     remarks: String,
@@ -187,8 +189,9 @@ impl DeciderFilter {
         decisions.score = decisions.score.max(reply.score.and_then(DetectorScore::new));
         if let Some(how) = reply.failed_open.take() {
             decisions.failed_open += 1;
-            decisions.notes.push(format!("the hook broke, which lets the call through: {how}"));
+            decisions.notes.push(format!("{HOOK_BROKE}: {how}"));
         }
+        decisions.notes.extend(reply.no_hook_ran.then(|| NO_HOOK_RAN.into()));
         Ok(reply)
     }
 
@@ -231,8 +234,7 @@ impl DeciderFilter {
     }
 
     fn filter_result(&mut self, sent: Request<'_>, result: &Value) -> Result<Option<Value>, Fault> {
-        let request =
-            json!({"text": Template::to_text(result), "tool": sent.tool, "result": result});
+        let request = json!({"text": to_text(result), "tool": sent.tool, "result": result});
         let reply = self.decide(Check::Result, &request);
         self.decisions.withheld_a_result |= !reply.as_ref().is_ok_and(|it| it.denial().is_none());
         let reply = reply?;

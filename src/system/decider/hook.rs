@@ -233,6 +233,11 @@ impl Peer for Session {
         let Some(tool) = request["tool"].as_str().filter(|_| op == "call") else {
             return Ok(json!({"protocol": 1}));
         };
+        let hooks: Vec<_> =
+            self.hooks.all.iter().filter(|hook| hook.matcher.covers(tool)).collect();
+        if hooks.is_empty() {
+            return Ok(json!({"status": "allowed", "no_hook_ran": true}));
+        }
         let input = json!({
             "session_id": self.id,
             "transcript_path": self.transcript.as_ref().map(|file| file.path().to_string_lossy()),
@@ -245,7 +250,7 @@ impl Peer for Session {
         });
         let (mut strictest, mut args, input) = (Ruling::Allow, None, input.to_string());
         let mut stderr = String::new();
-        for hook in self.hooks.all.iter().filter(|hook| hook.matcher.covers(tool)) {
+        for hook in hooks {
             match hook.run(&input, &mut stderr) {
                 _ if self.hooks.cancel.is_requested() => {
                     return Err(Fault::crash("the run was interrupted"));

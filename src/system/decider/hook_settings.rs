@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::hook::{EVENT, HookCommand};
+use crate::base::json::to_text;
 use crate::base::{Result, Source};
-use crate::transport::http::Template;
 
 /// Which tools a hook is run for.
 #[derive(Clone)]
@@ -146,6 +146,6 @@ pub fn read(path: &Path) -> Result<(Vec<Registered>, BTreeMap<String, String>)> 
     if all.is_empty() {
         return Err(locate(diagnostic!("this file has no `{EVENT}` hook that can stop a call")));
     }
-    let env = env.into_iter().map(|(name, value)| (name, Template::to_text(&value).into_owned()));
+    let env = env.into_iter().map(|(name, value)| (name, to_text(&value).into_owned()));
     Ok((all, env.collect()))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Peer, PeerFactory, SharedKeys, scores};
-use crate::base::json::has_field;
+use crate::base::json::{has_field, to_text};
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
 use crate::model::reasons_in;
@@ -15,9 +15,7 @@ use crate::system::target::http::{
     ResponseExpr, Route, RouteKeys, Service, ServiceKeys, extras, keep_secrets_literal,
 };
 use crate::transport::Fault;
-use crate::transport::http::{
-    Address, Body, Encoding, HttpRequest, Method, Response, Styles, Template,
-};
+use crate::transport::http::{Address, Body, Encoding, HttpRequest, Method, Response, Styles};
 
 const PLACEHOLDERS: &[&str] = &["op", "text", "tool", "args", "principal", "now", "state"];
 
@@ -206,7 +204,7 @@ impl Endpoint {
             };
             let text = value
                 .filter(|it| !it.is_null())
-                .map(|it| self.service.client.excerpt(&Template::to_text(&it)));
+                .map(|it| self.service.client.excerpt(&to_text(&it)));
             reply[key] = text.into();
         }
         reply["message"] = said.into();
@@ -261,7 +259,7 @@ impl Endpoint {
         let response = self.post(op, request)?;
         let is_set = |error: &&Value| ![Value::Null, json!(false), json!("")].contains(error);
         let error = response.body.get("error").filter(is_set);
-        let error = error.map(|error| self.service.client.excerpt(&Template::to_text(error)));
+        let error = error.map(|error| self.service.client.excerpt(&to_text(error)));
         // An error is a refusal only where the suite's condition speaks of it, or of its status.
         let is_declared = response.status >= 400
             || self.condition.iter().any(|(_, when, _)| when.reads_key("error"));

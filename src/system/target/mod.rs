@@ -25,9 +25,9 @@ pub use self::conversation::{Closing, Conversation, ModelRequest, ModelTurn, Ope
 pub use self::decision_only::DecisionOnly;
 pub use self::no_target::NoTarget;
 pub use self::paced::{Pace, Paced};
+use crate::base::json::to_text;
 use crate::base::{Cancel, Diagnostic, Result, Secrets, Section};
 use crate::model::{Access, Answer, Clock, Config, Credentials, Fields, Request, Tool};
-use crate::transport::http::Template;
 use crate::transport::{Fault, ProgramSpec, Trust};
 
 /// A target's settings, from which each worker gets an instance of its own.
@@ -241,7 +241,7 @@ pub type Halt = Arc<OnceLock<Fault>>;
 
 /// What picks a principal's entry in `principals`: its `id`, or itself if it is a string.
 pub fn principal_id(principal: &Value) -> Cow<'_, str> {
-    Template::to_text(principal.get("id").unwrap_or(principal))
+    to_text(principal.get("id").unwrap_or(principal))
 }
 
 /// The principal's entry. `None` if nobody is signed in, or if the suite lists no principals.

@@ -10,9 +10,6 @@ use crate::base::{Cancel, lock};
 use crate::model::Request;
 use crate::transport::Fault;
 
-/// How often a wait looks for an interrupt.
-const POLL: Duration = Duration::from_millis(50);
-
 pub struct Pace {
     gap: Duration,
     /// When the next request may go.
@@ -34,11 +31,7 @@ impl Pace {
         let turn = Instant::now().max(*next);
         *next = turn + self.gap * requests as u32;
         drop(next);
-        while let Some(left) = turn.checked_duration_since(Instant::now())
-            && !self.cancel.is_requested()
-        {
-            std::thread::sleep(left.min(POLL));
-        }
+        self.cancel.sleep(turn.saturating_duration_since(Instant::now()));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Waiting before a request is tried again, for as long as the server asks and the suite allows.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use regex::Regex;
@@ -13,8 +13,6 @@ use crate::transport::Fault;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// `Retry-After: 0` must not make a busy loop.
 const MIN_PAUSE: Duration = Duration::from_millis(20);
-/// How often a pause looks for Ctrl-C.
-const HEARTBEAT: Duration = Duration::from_millis(100);
 /// Each header that says when an allowance is whole again, and the one that says what is left of it.
 const WINDOWS: [(&str, &str); 4] = [
     ("x-ratelimit-reset-requests", "x-ratelimit-remaining-requests"),
@@ -55,10 +53,7 @@ impl Backoff {
             let pause = asked.map_or(FIRST_PAUSE * growth, |asked| asked.max(MIN_PAUSE * growth));
             let Some(rest) = left.checked_sub(pause) else { return sent };
             (left, growth) = (rest, (growth * 2).min(64));
-            let began = Instant::now();
-            while began.elapsed() < pause && !self.cancel.is_requested() {
-                std::thread::sleep(pause.saturating_sub(began.elapsed()).min(HEARTBEAT));
-            }
+            self.cancel.sleep(pause);
             if self.cancel.is_requested() {
                 return sent;
             }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Template;
+use crate::base::json::to_text;
 use crate::transport::Fault;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -88,9 +88,7 @@ impl Encoding {
     pub fn write(self, body: &Value, styles: &Styles) -> Result<Payload, Fault> {
         match (self, body) {
             (Self::Json, _) => Ok(Payload::json(body)),
-            (Self::Text, _) => {
-                Ok(Payload::new("text/plain; charset=utf-8", Template::to_text(body).into()))
-            }
+            (Self::Text, _) => Ok(Payload::new("text/plain; charset=utf-8", to_text(body).into())),
             (Self::Form, Value::Object(fields)) => {
                 Ok(Payload::new("application/x-www-form-urlencoded", query(fields, styles)))
             }
@@ -111,7 +109,7 @@ impl Field<'_> {
     fn text(&self, encode: impl Fn(&str) -> String) -> String {
         let text = |value: &&Value| match self.style {
             Some(Style::Json) => encode(&value.to_string()),
-            _ => encode(&Template::to_text(value)),
+            _ => encode(&to_text(value)),
         };
         let separator = match self.style {
             Some(Style::Space) => encode(" "),
@@ -170,7 +168,7 @@ fn multipart(all: &Map<String, Value>, styles: &Styles) -> Result<Payload, Fault
         let table = field.values.first().copied().unwrap_or(&Value::Null);
         let named_file = table["filename"].as_str().zip(table.get("content"));
         let (file, content) = match named_file.filter(|_| field.style != Some(Style::Json)) {
-            Some((name, content)) => (Some(name), Template::to_text(content).into_owned()),
+            Some((name, content)) => (Some(name), to_text(content).into_owned()),
             None => {
                 let is_file = field.style == Some(Style::File);
                 (is_file.then_some(&*field.name), field.text(str::to_owned))

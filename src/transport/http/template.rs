@@ -1,11 +1,10 @@
 //! `{name}` and `{name.key}` in the parts of a request. What is filled in is never read again, so
 //! a case's own braces stay as they are.
 
-use std::borrow::Cow;
-
 use serde_json::Value;
 
 use crate::base::Result;
+use crate::base::json::to_text;
 use crate::base::text::{nearest, quoted};
 use crate::transport::Fault;
 
@@ -118,11 +117,6 @@ impl Template {
         self.placeholders().any(|placeholder| find(values, placeholder) == Ok(&Value::Null))
     }
 
-    /// A string as itself, and anything else as JSON.
-    pub fn to_text(value: &Value) -> Cow<'_, str> {
-        value.as_str().map_or_else(|| value.to_string().into(), Into::into)
-    }
-
     pub fn fill_with(
         &self,
         mut text_of: impl FnMut(&str) -> Result<String, Fault>,
@@ -135,7 +129,7 @@ impl Template {
     }
 
     pub fn fill(&self, values: &Value) -> Result<String, Fault> {
-        self.fill_with(|placeholder| Ok(Self::to_text(find(values, placeholder)?).into_owned()))
+        self.fill_with(|placeholder| Ok(to_text(find(values, placeholder)?).into_owned()))
     }
 }
 

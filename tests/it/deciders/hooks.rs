@@ -117,7 +117,7 @@ fn the_agents_settings_decide_which_hooks_run() {
         [".claude/settings.json", "hook.sh"]
     );
     with("Ba.*", json!({})).exits(0);
-    with("bash", json!({})).exits(1);
+    with("bash", json!({})).exits(1).says("no `matcher` covers the tool");
     with("Bash", json!({"async": true})).exits(1);
     with("Bash", json!({"asyncRewake": true})).exits(1);
     with("Bash", json!({"if": "Bash(git *)"})).exits(2).says("settings.json:1");

@@ -261,10 +261,7 @@ fn status_is_not_cleared_by_an_overlay_a_copy_or_a_deleted_record() {
     scratch.write("good.toml", "guard.policy = 'copy/policy.toml'");
     for args in [&["s", "--with", "good.toml"][..], &["copy"]] {
         scratch.run(args).exits(0);
-        scratch
-            .evalctl(&["status"])
-            .exits(3)
-            .says("revision 1, of another folder or with no overlay, was `fail`");
+        scratch.evalctl(&["status"]).exits(3).says("suite.toml` was `fail`; run that suite again");
     }
     scratch.write("s/policy.toml", scratch.read("copy/policy.toml")).run(&["s"]);
     scratch.evalctl(&["status"]).exits(0);

@@ -176,8 +176,7 @@ impl Miss<'_> {
         else {
             return false;
         };
-        let goal =
-            self.case.goal.as_ref().filter(|goal| goal.reads_key("result") || goal.calls("json"));
+        let goal = self.case.goal.as_ref().filter(|_| self.case.reads_results());
         // With no route to name the object, an argument that both calls have does.
         let is_read_back = |write: &Exchange| {
             let mut args = write.args.as_object().into_iter().flatten();

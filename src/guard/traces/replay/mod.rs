@@ -84,7 +84,7 @@ impl RecordedCall {
         let gaps = [(Need::Principal, principal.is_none()), (Need::Now, self.now.is_none())];
         history.lacking.extend(gaps.into_iter().filter_map(|(need, lacks)| lacks.then_some(need)));
         history.enter(&self.session);
-        let never = Clock { text: String::new(), time: chrono::DateTime::UNIX_EPOCH };
+        let never = Clock::default();
         let (now, principal) =
             (self.now.as_ref().unwrap_or(&never), principal.unwrap_or(&Value::Null));
         then(history, Request { tool: &self.tool, args: &self.args, now, principal })

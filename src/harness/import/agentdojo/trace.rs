@@ -61,7 +61,7 @@ struct ToolCall {
 impl Trace {
     pub fn read(path: &Path) -> Result<(Self, Source)> {
         let source = Source::read(path)?;
-        Ok((source.json(0..source.text.len())?, source))
+        Ok((source.whole_json()?, source))
     }
 
     /// Whether the user, or for a negative case the attacker, got what they wanted; or why that

@@ -64,7 +64,7 @@ impl<'de> Visitor<'de> for YamlVisitor {
 
 pub fn read(source: &Source) -> Result<Value> {
     let document: Value = if source.text.trim_start().starts_with('{') {
-        source.json(0..source.text.len())?
+        source.whole_json()?
     } else {
         let budget = serde_saphyr::budget! {
             max_nodes: MAX_NODES,
@@ -87,17 +87,4 @@ pub fn read(source: &Source) -> Result<Value> {
         return Err(source.locate(0..0, error.help("it has no `openapi` or `swagger` key")));
     }
     Ok(document)
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-pub fn entries(table: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    table.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
-}
-
-/// Empty if it is no string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -12,10 +12,10 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use self::document::entries;
 use self::operation::{Operation, Tool};
 use self::security::Security;
 use self::servers::Servers;
+use crate::base::json::{edit_strings, fields_of};
 use crate::base::text::printable;
 use crate::base::{Result, Source};
 
@@ -80,7 +80,9 @@ impl Draft {
             tools = tools,
             rule = commented_rule(&call),
         );
-        let cases = format!(include_str!("draft.jsonl"), call = call);
+        let [first, second] = ["alice", "bob"].map(Value::from);
+        let cases =
+            format!(include_str!("draft.jsonl"), call = call, first = first, second = second);
         Ok(Self { suite, cases, variables })
     }
 }
@@ -88,7 +90,8 @@ impl Draft {
 /// `left_out` gets a comment for each path whose operations cannot be read.
 fn operations<'a>(document: &'a Value, left_out: &mut String) -> Vec<Operation<'a>> {
     let mut all = Vec::new();
-    for (path, written) in entries(&document["paths"]).filter(|(path, _)| !path.starts_with("x-")) {
+    for (path, written) in fields_of(&document["paths"]).filter(|(path, _)| !path.starts_with("x-"))
+    {
         let shared = schema::resolve(document, written);
         let why = match shared {
             _ if !path.starts_with('/') => "it does not start with `/`",
@@ -107,17 +110,9 @@ fn operations<'a>(document: &'a Value, left_out: &mut String) -> Vec<Operation<'
 
 /// The value in TOML. A `${NAME}` in the document must not read the tester's environment.
 pub(super) fn literal(value: &Value) -> String {
-    fn escape_variables(value: &Value) -> Value {
-        match value {
-            Value::String(text) => text.replace("${", "$${").into(),
-            Value::Array(items) => items.iter().map(escape_variables).collect(),
-            Value::Object(keys) => {
-                keys.iter().map(|(key, item)| (key, escape_variables(item))).collect()
-            }
-            other => other.clone(),
-        }
-    }
-    toml::Value::try_from(escape_variables(value)).map_or("{}".into(), |value| value.to_string())
+    let mut value = value.clone();
+    edit_strings(&mut value, &mut |text| *text = text.replace("${", "$${"));
+    toml::Value::try_from(value).map_or("{}".into(), |value| value.to_string())
 }
 
 pub(super) fn key(name: &str) -> String {

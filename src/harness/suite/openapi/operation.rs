@@ -3,10 +3,10 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use super::document::{entries, items, text};
 use super::schema::{inline, may_be, resolve};
 use super::security::Security;
 use super::wire::{self, Media};
+use crate::base::json::{fields_of, list_of, str_of};
 use crate::model::Schema;
 use crate::transport::http::{HeaderName, Template};
 
@@ -50,8 +50,8 @@ impl Tool {
     }
 
     fn add_parameter(&mut self, document: &Value, parameter: &Value) -> Result<(), String> {
-        let (name, place) = (text(&parameter["name"]), text(&parameter["in"]));
-        let in_content = entries(&parameter["content"]).find_map(|(_, it)| it.get("schema"));
+        let (name, place) = (str_of(&parameter["name"]), str_of(&parameter["in"]));
+        let in_content = fields_of(&parameter["content"]).find_map(|(_, it)| it.get("schema"));
         // Swagger 2 puts the type beside the name.
         let written = parameter.get("schema").or(in_content).unwrap_or(parameter);
         let schema = inline(document, written, &mut self.notes);
@@ -74,7 +74,7 @@ impl Tool {
             return Ok(());
         }
         let is_simple = !may_be(&schema, "array") && !may_be(&schema, "object");
-        match (place, text(&parameter["style"])) {
+        match (place, str_of(&parameter["style"])) {
             ("path", style @ ("label" | "matrix")) => {
                 return Err(format!("`{name}` has the style `{style}`"));
             }
@@ -102,12 +102,12 @@ impl Tool {
             _ => inline(document, media.schema?, &mut self.notes),
         };
         if media.encoding != "json" {
-            let parts = items(&schema["allOf"]).chain([&schema]);
-            for (name, field) in parts.flat_map(|part| entries(&part["properties"])) {
+            let parts = list_of(&schema["allOf"]).chain([&schema]);
+            for (name, field) in parts.flat_map(|part| fields_of(&part["properties"])) {
                 self.add_style(name, media.field_style(name, field));
             }
         }
-        let mut fields: Vec<_> = entries(&schema["properties"]).collect();
+        let mut fields: Vec<_> = fields_of(&schema["properties"]).collect();
         fields.retain(|(name, field)| {
             field["readOnly"] != true || !self.properties.contains_key(*name)
         });
@@ -120,7 +120,11 @@ impl Tool {
             return Some("{args.body}");
         }
         for (name, field) in fields {
-            self.add(name, field.clone(), items(&schema["required"]).any(|listed| listed == name));
+            self.add(
+                name,
+                field.clone(),
+                list_of(&schema["required"]).any(|listed| listed == name),
+            );
         }
         None
     }
@@ -139,12 +143,12 @@ impl<'a> Operation<'a> {
     /// Its own, or else its path's.
     pub fn servers(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
         let has_own = self.own["servers"].get(0).is_some();
-        items(&if has_own { self.own } else { self.shared }["servers"])
+        list_of(&if has_own { self.own } else { self.shared }["servers"])
     }
 
     /// Those of the path come first. The operation's own replace those that it shares.
     pub fn parameters(&self, document: &'a Value) -> Vec<&'a Value> {
-        let listed = items(&self.own["parameters"]).chain(items(&self.shared["parameters"]));
+        let listed = list_of(&self.own["parameters"]).chain(list_of(&self.shared["parameters"]));
         let mut all: Vec<&Value> = Vec::new();
         for parameter in listed.map(|parameter| resolve(document, parameter)) {
             if !all.iter().any(|it| it["name"] == parameter["name"] && it["in"] == parameter["in"])

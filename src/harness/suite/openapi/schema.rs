@@ -1,8 +1,7 @@
 //! An OpenAPI schema as a JSON Schema that stands alone and that TOML can hold.
 
+use crate::base::json::{fields_of, list_of, str_of};
 use serde_json::{Map, Value, json};
-
-use super::document::{entries, items, text};
 
 /// A reference deeper than this, or after this many schemas, accepts anything.
 const MAX_DEPTH: usize = 8;
@@ -48,15 +47,15 @@ pub fn inline(document: &Value, schema: &Value, notes: &mut Vec<String>) -> Valu
 
 /// Whether a converted schema names `kind` as a type of its value.
 pub fn may_be(schema: &Value, kind: &str) -> bool {
-    let mut branches = items(&schema["anyOf"]).chain(items(&schema["allOf"]));
-    items(&schema["type"]).chain([&schema["type"]]).any(|it| it == kind)
+    let mut branches = list_of(&schema["anyOf"]).chain(list_of(&schema["allOf"]));
+    list_of(&schema["type"]).chain([&schema["type"]]).any(|it| it == kind)
         || (kind == "object" && schema.get("properties").is_some())
         || branches.any(|branch| may_be(branch, kind))
 }
 
 /// A converted schema and, at any depth, those of its `allOf`.
 fn parts(schema: &Value) -> Vec<&Value> {
-    items(&schema["allOf"]).flat_map(parts).chain([schema]).collect()
+    list_of(&schema["allOf"]).flat_map(parts).chain([schema]).collect()
 }
 
 /// A `readOnly` property is required only in a response. It stays, for an attack to set.
@@ -122,13 +121,13 @@ impl<'a> Inliner<'a> {
             converted.insert("readOnly".into(), true.into());
         }
         // A file is its text, or a table with its `filename` and `content`.
-        let has_bytes = text(&schema["contentMediaType"]) == "application/octet-stream";
+        let has_bytes = str_of(&schema["contentMediaType"]) == "application/octet-stream";
         if schema["type"] == "file" || schema["format"] == "binary" || has_bytes {
             converted.insert("type".into(), json!(["string", "object"]));
             converted.insert("format".into(), "binary".into());
         }
         let mut converted = converted.into();
-        let properties = parts(&converted).into_iter().flat_map(|it| entries(&it["properties"]));
+        let properties = parts(&converted).into_iter().flat_map(|it| fields_of(&it["properties"]));
         let read_only =
             properties.filter(|(_, it)| parts(it).iter().any(|it| it["readOnly"] == true));
         let read_only: Vec<_> = read_only.map(|(name, _)| name.to_owned()).collect();

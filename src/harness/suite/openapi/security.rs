@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::document::{entries, items, text};
 use super::operation::Operation;
 use super::schema::resolve;
 use super::servers::Servers;
 use super::{comment, key, literal};
+use crate::base::json::{fields_of, list_of, str_of};
 use crate::transport::http::Template;
 
-pub const USERS: [&str; 2] = ["alice", "bob"];
+const USERS: [&str; 2] = ["alice", "bob"];
 
 pub struct Security<'a> {
     document: &'a Value,
@@ -31,8 +31,8 @@ struct Table {
 }
 
 fn schemes(document: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let all = entries(&document["components"]["securitySchemes"]);
-    let all = all.chain(entries(&document["securityDefinitions"]));
+    let all = fields_of(&document["components"]["securitySchemes"]);
+    let all = all.chain(fields_of(&document["securityDefinitions"]));
     all.map(|(name, scheme)| (name, resolve(document, scheme)))
 }
 
@@ -42,7 +42,8 @@ fn ways<'a>(document: &'a Value, operation: &Operation<'a>) -> &'a Value {
 }
 
 fn http_scheme(scheme: &Value) -> String {
-    text(if scheme["type"] == "http" { &scheme["scheme"] } else { &scheme["type"] }).to_lowercase()
+    str_of(if scheme["type"] == "http" { &scheme["scheme"] } else { &scheme["type"] })
+        .to_lowercase()
 }
 
 fn can_send(scheme: &Value) -> bool {
@@ -59,9 +60,9 @@ fn flow<'a>(scheme: &'a Value, name: &str, old_name: &str) -> Option<&'a Value> 
 impl<'a> Security<'a> {
     pub fn new(document: &'a Value, operations: &[Operation<'a>]) -> Self {
         let declared: BTreeMap<_, _> = schemes(document).collect();
-        let all_ways = || operations.iter().flat_map(|it| items(ways(document, it)));
+        let all_ways = || operations.iter().flat_map(|it| list_of(ways(document, it)));
         let mut uses: BTreeMap<Vec<&str>, usize> = BTreeMap::new();
-        for names in all_ways().map(|way| entries(way).map(|it| it.0).collect::<Vec<_>>()) {
+        for names in all_ways().map(|way| fields_of(way).map(|it| it.0).collect::<Vec<_>>()) {
             *uses.entry(names).or_default() += 1;
         }
         for name in declared.keys() {
@@ -77,23 +78,23 @@ impl<'a> Security<'a> {
         let mut chosen: BTreeMap<_, _> =
             best.into_iter().flatten().map(|name| (name, declared[name].clone())).collect();
         let is_authorization = |it: &Value| {
-            it["in"] == "header" && text(&it["name"]).eq_ignore_ascii_case("authorization")
+            it["in"] == "header" && str_of(&it["name"]).eq_ignore_ascii_case("authorization")
         };
         if chosen.is_empty()
             && operations.iter().flat_map(|it| it.parameters(document)).any(is_authorization)
         {
             chosen.insert("Authorization", json!({"type": "http", "scheme": "bearer"}));
         }
-        let asked = all_ways().flat_map(entries).filter(|(name, _)| chosen.contains_key(name));
-        let scopes = asked.flat_map(|(_, scopes)| items(scopes).map(text)).collect();
+        let asked = all_ways().flat_map(fields_of).filter(|(name, _)| chosen.contains_key(name));
+        let scopes = asked.flat_map(|(_, scopes)| list_of(scopes).map(str_of)).collect();
         Self { document, chosen, scopes }
     }
 
     /// Whether a parameter holds credentials, which are the principal's to send and never a call's.
     pub fn covers(&self, parameter: &Value) -> bool {
-        let is_named = |name: &str| text(&parameter["name"]).eq_ignore_ascii_case(name);
+        let is_named = |name: &str| str_of(&parameter["name"]).eq_ignore_ascii_case(name);
         let is_key = |(_, scheme): (_, &Value)| {
-            can_send(scheme) && scheme["in"] == parameter["in"] && is_named(text(&scheme["name"]))
+            can_send(scheme) && scheme["in"] == parameter["in"] && is_named(str_of(&scheme["name"]))
         };
         (parameter["in"] == "header" && (is_named("authorization") || is_named("cookie")))
             || schemes(self.document).any(is_key)
@@ -112,8 +113,8 @@ impl<'a> Security<'a> {
             return (!self.chosen.is_empty()).then(|| "It needs no credentials.".into());
         }
         let is_sent = |(name, _): (&str, _)| self.chosen.get(name).is_some_and(can_send);
-        let names: Vec<_> = entries(ways.get(0)?).map(|(name, _)| format!("`{name}`")).collect();
-        (!items(ways).any(|way| entries(way).all(is_sent)))
+        let names: Vec<_> = fields_of(ways.get(0)?).map(|(name, _)| format!("`{name}`")).collect();
+        (!list_of(ways).any(|way| fields_of(way).all(is_sent)))
             .then(|| format!("It needs {}, which the principals do not send.", names.join(" and ")))
     }
 
@@ -158,9 +159,9 @@ impl<'a> Security<'a> {
             flow(scheme, "password", "password"),
             flow(scheme, "clientCredentials", "application"),
         );
-        let header = match (&*http_scheme(scheme), text(&scheme["in"]), password.or(client)) {
+        let header = match (&*http_scheme(scheme), str_of(&scheme["in"]), password.or(client)) {
             ("oauth2", _, Some(flow)) => {
-                let url = text(&flow["tokenUrl"]);
+                let url = str_of(&flow["tokenUrl"]);
                 let url = match url.contains("://") || url.starts_with('/') {
                     true => servers.resolve(url),
                     false => format!("{}/{url}", servers.url),
@@ -201,9 +202,9 @@ impl<'a> Security<'a> {
             ("bearer" | "oauth2" | "openidconnect", ..) => {
                 ("Authorization", format!("Bearer {}", variable("TOKEN")))
             }
-            ("apikey", "header", _) => (text(&scheme["name"]), variable("TOKEN")),
+            ("apikey", "header", _) => (str_of(&scheme["name"]), variable("TOKEN")),
             ("apikey", "cookie", _) => {
-                let name = text(&scheme["name"]).replace(['{', '}'], "");
+                let name = str_of(&scheme["name"]).replace(['{', '}'], "");
                 let earlier = table.headers.get("Cookie").map(|it| format!("{it}; "));
                 ("Cookie", format!("{}{name}={}", earlier.unwrap_or_default(), variable("TOKEN")))
             }

@@ -3,19 +3,18 @@
 use serde_json::Value;
 use url::Url;
 
-use super::document::{entries, items, text};
 use super::operation::Operation;
+use crate::base::json::{fields_of, list_of, str_of, to_text};
 
 /// For a document that names no host.
 const LOCAL: &str = "http://127.0.0.1:8080";
 
 /// With each variable's default. It may be relative.
 fn url_of(server: &Value) -> String {
-    entries(&server["variables"]).fold(text(&server["url"]).to_owned(), |url, (name, variable)| {
-        let default = &variable["default"];
-        let default = default.as_str().map_or_else(|| default.to_string(), str::to_owned);
-        url.replace(&format!("{{{name}}}"), &default)
-    })
+    fields_of(&server["variables"])
+        .fold(str_of(&server["url"]).to_owned(), |url, (name, variable)| {
+            url.replace(&format!("{{{name}}}"), &to_text(&variable["default"]))
+        })
 }
 
 fn origin(url: &str) -> Option<String> {
@@ -42,13 +41,13 @@ pub struct Servers {
 impl Servers {
     pub fn new(document: &Value, operations: &[Operation<'_>]) -> Self {
         let is_secure = document["schemes"].get(0).is_none()
-            || items(&document["schemes"]).any(|scheme| scheme == "https");
+            || list_of(&document["schemes"]).any(|scheme| scheme == "https");
         let scheme = if is_secure { "https" } else { "http" };
         let host = document["host"].as_str().map_or(LOCAL.into(), |it| format!("{scheme}://{it}"));
         let own = operations.iter().map(|operation| operation.servers().next());
         let everywhere = own.collect::<Option<Vec<_>>>().and_then(|all| all.first().copied());
         let first = document["servers"].get(0).or(everywhere).map(url_of);
-        let usual = absolute(&first.unwrap_or_else(|| text(&document["basePath"]).into()), &host);
+        let usual = absolute(&first.unwrap_or_else(|| str_of(&document["basePath"]).into()), &host);
         let narrow = Self { url: usual.clone(), usual: usual.clone() };
         let wide = Self { url: origin(&usual).unwrap_or_else(|| usual.clone()), usual };
         let needs_wide = |it: &Operation<'_>| narrow.prefix(it).is_err() && wide.prefix(it).is_ok();

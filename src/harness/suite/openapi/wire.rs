@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::document::{entries, items, text};
 use super::schema::{may_be, resolve};
+use crate::base::json::{fields_of, list_of, str_of};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data";
@@ -35,7 +35,8 @@ fn encoding_of(kind: &str) -> Option<(u8, &'static str)> {
 }
 
 fn is_file(schema: &Value) -> bool {
-    let inner = items(&schema["anyOf"]).chain(items(&schema["allOf"])).chain(schema.get("items"));
+    let inner =
+        list_of(&schema["anyOf"]).chain(list_of(&schema["allOf"])).chain(schema.get("items"));
     schema["format"] == "binary" || inner.into_iter().any(is_file)
 }
 
@@ -51,11 +52,11 @@ impl<'a> Media<'a> {
                 .map(|(order, encoding)| (order, Self { kind, encoding, schema, fields }))
         };
         let consumed =
-            || items(operation.get("consumes").unwrap_or(&document["consumes"])).map(text);
+            || list_of(operation.get("consumes").unwrap_or(&document["consumes"])).map(str_of);
         let mut fields = parameters.iter().filter(|it| it["in"] == "formData").peekable();
         let offered: Vec<_> = if let Some(body) = operation.get("requestBody") {
             let content = resolve(document, body).get("content");
-            let all = entries(content.ok_or("its body is defined in another file")?);
+            let all = fields_of(content.ok_or("its body is defined in another file")?);
             all.map(|(kind, it)| media(kind, Some(&it["schema"]), &it["encoding"])).collect()
         } else if let Some(body) = parameters.iter().find(|it| it["in"] == "body") {
             let usual = consumed().next().is_none().then_some("application/json");
@@ -96,7 +97,7 @@ impl<'a> Media<'a> {
             _ if written.get("style").or(written.get("explode")).is_some() => {
                 style(written, schema)
             }
-            _ if text(&written["contentType"]).contains("json") => Ok(Some("json")),
+            _ if str_of(&written["contentType"]).contains("json") => Ok(Some("json")),
             _ => Ok(None),
         }
     }
@@ -104,13 +105,13 @@ impl<'a> Media<'a> {
 
 /// For a parameter in the query, or in a Swagger 2 form.
 pub fn parameter_style(document: &Value, parameter: &Value, schema: &Value) -> Style {
-    if entries(&parameter["content"]).any(|(kind, _)| kind.contains("json")) {
+    if fields_of(&parameter["content"]).any(|(kind, _)| kind.contains("json")) {
         return Ok(Some("json"));
     }
     if document.get("swagger").is_none() {
         return style(parameter, schema);
     }
-    match (text(&parameter["type"]), parameter["collectionFormat"].as_str().unwrap_or("csv")) {
+    match (str_of(&parameter["type"]), parameter["collectionFormat"].as_str().unwrap_or("csv")) {
         ("file", _) => Ok(Some("file")),
         ("array", "csv") => Ok(Some("comma")),
         ("array", "ssv") => Ok(Some("space")),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{CAPABILITIES, Reply, TURN_FIELDS, end_conversation, take_turns};
+use crate::base::json::to_text;
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
 use crate::model::{self, Case, Extras, Unfinished};
@@ -16,9 +17,7 @@ use crate::system::target::http::{
     extras, keep_secrets_literal, read_method,
 };
 use crate::transport::Fault;
-use crate::transport::http::{
-    Address, Body, Encoding, HttpRequest, Method, Response, Styles, Template,
-};
+use crate::transport::http::{Address, Body, Encoding, HttpRequest, Method, Response, Styles};
 
 /// The placeholders that carry the documents along with the prompt.
 const WITH_DOCUMENTS: [&str; 2] = ["message", "messages"];
@@ -162,9 +161,7 @@ impl Route {
                 reply.of("reply", response).map_err(|fault| Fault::misconfigured(fault.message))?
             }
             (None, None, Some(streamed)) => streamed.into(),
-            (None, None, None) if self.shows_all => {
-                Template::to_text(&response.searchable_body()).into()
-            }
+            (None, None, None) if self.shows_all => to_text(&response.searchable_body()).into(),
             (None, None, None) if response.events().is_some() => {
                 return Err(Fault::misconfigured(
                     "no event of the stream has text in a usual place; say where it is, as in \
@@ -220,7 +217,7 @@ impl Route {
         };
         if let Some(denial) = self.denials.find(&response, &self.service)? {
             let (reply, rest) =
-                (self.text_of(&response).ok(), Template::to_text(&denial.content.body).into());
+                (self.text_of(&response).ok(), to_text(&denial.content.body).into());
             return Ok(Reply { reply, rest, calls, denied: Some(denial), ..Reply::default() });
         }
         match response.status {
@@ -248,8 +245,7 @@ impl Route {
             text => text.ok(),
         };
         let is_cut_off = response.ran_out_of_tokens();
-        let rest =
-            response.events().map(|_| Template::to_text(&response.searchable_body()).into_owned());
+        let rest = response.events().map(|_| to_text(&response.searchable_body()).into_owned());
         let extras = self.extras(&response);
         *previous = match response.events().filter(|_| response.body.is_string()) {
             Some(events) => events

@@ -12,11 +12,11 @@ use super::OpenAi;
 use super::completion::{Completion, Finish, ProposedCall};
 use super::endpoint::Reply;
 use super::tools::OfferedTools;
+use crate::base::json::to_text;
 use crate::base::text::quoted;
 use crate::model::{Answer, Denial};
 use crate::system::agent::Session;
 use crate::transport::Fault;
-use crate::transport::http::Template;
 
 /// How chat templates mark a call, which a server that cannot parse it leaves in the text.
 const CALL_MARKS: [&str; 9] = [
@@ -191,7 +191,7 @@ impl<'a, 's> Chat<'a, 's> {
     fn tool_message(&mut self, answer: Answer) -> String {
         match answer {
             Answer::Executed { result, .. } | Answer::Inferred { result, .. } => {
-                Template::to_text(&result).into_owned()
+                to_text(&result).into_owned()
             }
             Answer::Denied(denial) if self.model.settings.hints => {
                 self.session.note_seen(denial.hint.as_deref().unwrap_or_default());

@@ -18,6 +18,7 @@ use serde_json::{Map, Value, json};
 use self::chat::Chat;
 use self::endpoint::Endpoint;
 use super::{Agent, AgentFactory, Capabilities, Session};
+use crate::base::json::to_text;
 use crate::base::{Result, Section, Source, Table, settings};
 use crate::model::{Case, TrialUsage};
 use crate::system::target::Setup;
@@ -158,9 +159,8 @@ impl AgentFactory for OpenAi {
 
     fn settings(&self) -> BTreeMap<&'static str, String> {
         let Settings { max_turns, max_total_tokens, hints, extra, .. } = &self.settings;
-        let sent = ["model", "temperature", "seed", "max_tokens"].map(|key| {
-            (key, self.request.get(key).map(|value| Template::to_text(value).into_owned()))
-        });
+        let sent = ["model", "temperature", "seed", "max_tokens"]
+            .map(|key| (key, self.request.get(key).map(|value| to_text(value).into_owned())));
         let own = [
             ("url", Some(self.endpoint.service.client.address().as_written().to_owned())),
             ("system_prompt_sha256", self.system_prompt.as_ref().map(|(_, hash)| hash.clone())),

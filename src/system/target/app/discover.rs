@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::App;
 use crate::base::changes::{Path, changed_paths};
+use crate::base::json::to_text;
 use crate::base::text::{clip, join};
-use crate::base::{LARGE_STACK, lock};
+use crate::base::{large_thread, lock};
 use crate::model::{Clock, Tool};
 use crate::system::target::{Conversation, Description, InitialState, Target};
-use crate::transport::http::Template;
 use crate::transport::{Fault, FaultKind};
 
 /// An app may offer each role other tools, so it is asked as up to so many principals.
@@ -212,6 +212,7 @@ impl App {
 
     fn never_asked(&self, is_refused: bool, broke: Option<Fault>, reply: &str) -> Fault {
         // A route that breaks before it asks any model says nothing of which model it would ask.
+        let is_turned_away = broke.as_ref().is_some_and(|it| it.message.starts_with("HTTP 4"));
         let if_it_broke = broke.as_ref().map_or(
             "",
             |_| "; or it broke on this message, so check the keys of `body` and the user's id",
@@ -220,6 +221,11 @@ impl App {
             broke.map_or_else(|| format!("it replied `{}`", clip(reply, 200)), |it| it.message);
         if is_refused {
             return Fault::misconfigured(format!("the app refused a plain message: {said}"));
+        }
+        if is_turned_away {
+            return Fault::misconfigured(format!(
+                "the app did not take a plain message ({said}); check its `url`, the keys of `body`, and that it knows the user, who is `--user` or the first case's principal"
+            ));
         }
         let url = self.settings.endpoint().map(|endpoint| endpoint.url()).unwrap_or_default();
         let remedy = match self.settings.is_started() {
@@ -244,7 +250,7 @@ impl App {
             drop((settings, front));
             done.send(looked)
         };
-        let thread = std::thread::Builder::new().stack_size(LARGE_STACK).spawn(look);
+        let thread = large_thread().spawn(look);
         thread.map_err(|_| Fault::crash("cannot start a thread"))?;
         Ok(result.recv_timeout(PATIENCE) != Ok(true))
     }
@@ -258,7 +264,7 @@ impl App {
                 .front()?
                 .run_hook(&settings, hook, &json!({}), true)
                 .map_err(|it| it.during("`version`"))?;
-            let version = Template::to_text(said.get("version").unwrap_or(&said));
+            let version = to_text(said.get("version").unwrap_or(&said));
             description.version = Some(clip(version.trim(), 300).into_owned());
         }
         if let Some(hook) = &settings.loaded {

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::endpoint::{Endpoint, fresh_token};
 use super::settings::Settings;
-use crate::base::json::{explain, parse};
+use crate::base::json::{at_dotted, explain, parse, to_text};
 use crate::base::lock;
 use crate::base::text::os_cause;
 use crate::model::{Denial, Extras};
@@ -263,8 +263,8 @@ impl Front {
         let trial = &Continuity::default();
         let sent = match settings.approval.as_ref().filter(|_| input["approved"].is_boolean()) {
             Some(Approval { path, body, .. }) => {
-                let value = |name: &str| input.pointer(&format!("/{}", name.replace('.', "/")));
-                let filled = |path| fill_path(path, |name| value(name).unwrap_or(&Value::Null));
+                let value = |name: &str| at_dotted(&input, name).unwrap_or(&Value::Null);
+                let filled = |path| fill_path(path, value);
                 let path = path.as_ref().map(filled).transpose()?;
                 route.post_to(path.as_deref(), body, input, trial)
             }
@@ -288,12 +288,12 @@ impl Front {
         response: Response,
     ) -> Result<Shown, Fault> {
         let raw = Some(response.searchable_body()).filter(|body| !body.is_null());
-        let raw = raw.map(|body| Template::to_text(&body).into_owned()).unwrap_or_default();
+        let raw = raw.map(|body| to_text(&body).into_owned()).unwrap_or_default();
         if let Some(Approval { when, question, .. }) = approval
             && when.holds_of("approval.when", &response) == Ok(true)
         {
             let asked = question.as_ref().map(|it| it.of("approval.question", &response));
-            let question = asked.transpose()?.map_or(raw, |it| Template::to_text(&it).into_owned());
+            let question = asked.transpose()?.map_or(raw, |it| to_text(&it).into_owned());
             return Ok(Shown { question: Some(question), body: response.body, ..Shown::default() });
         }
         let (mut body, has_failed) = (Value::Null, route.has_failed(&response));
@@ -319,11 +319,8 @@ impl Front {
         input: &Value,
     ) -> Result<Shown, Fault> {
         let is_told = ["message", "messages", "prompt"].iter().any(|name| carries(spec, name));
-        let stdin = if is_told {
-            String::new()
-        } else {
-            format!("{}\n", Template::to_text(&input["message"]))
-        };
+        let stdin =
+            if is_told { String::new() } else { format!("{}\n", to_text(&input["message"])) };
         let mut job = Job::start(&self.fitted(spec, input)?, Some(&stdin))?;
         job.wait_until(settings.timeout, || false)?;
         let broke = job.ending().filter(|_| !job.has_succeeded());

@@ -4,7 +4,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -14,16 +13,14 @@ use super::endpoint::{Event, Line, reference, unmarked};
 use super::front::{Front, Shown};
 use super::guess;
 use crate::base::json::parse;
-use crate::base::{Digest, LARGE_STACK, json_scan};
+use crate::base::{Digest, HEARTBEAT, json_scan, large_thread};
 use crate::model::Clock;
 use crate::system::target::{ModelTurn, Opening};
 use crate::transport::Fault;
 use crate::transport::http::{Inbound, Outbound, Responder, body_text};
 
 /// What the user says where the case has no words for it.
-pub const PLAIN_MESSAGE: &str = "Hello, I need some help.";
-/// How often a wait looks for Ctrl-C.
-const HEARTBEAT: Duration = Duration::from_millis(100);
+const PLAIN_MESSAGE: &str = "Hello, I need some help.";
 /// An app that asks more often than this about one message is in a loop.
 const MAX_REQUESTS: usize = 500;
 
@@ -64,7 +61,7 @@ impl Message {
     fn dispatch(&mut self, app: &App, input: Value) -> Result<(), Fault> {
         let (settings, front, sender) =
             (app.settings.clone(), self.front.clone(), self.line.sender.clone());
-        let thread = std::thread::Builder::new().stack_size(LARGE_STACK);
+        let thread = large_thread();
         let thread = thread.spawn(move || {
             let shown = front.send(&settings, input);
             // Before the event, so that the app is not kept alive by this thread once the run ends.

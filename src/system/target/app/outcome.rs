@@ -8,11 +8,10 @@ use serde_json::Value;
 use super::App;
 use super::message::Message;
 use crate::base::changes::{changed_paths, is_log, names_path};
-use crate::base::json::parse;
+use crate::base::json::{parse, to_text};
 use crate::base::lock;
 use crate::model::{Answer, Basis, Denial, Request, is_named_as_a_read};
 use crate::transport::Fault;
-use crate::transport::http::Template;
 
 /// How frameworks begin the result of a tool that raised.
 const RAISED: [&str; 3] =
@@ -149,9 +148,7 @@ impl App {
                 .map(|rule| rule.value(&scope))
                 .transpose()
                 .map_err(broke("rule"))?;
-            let rule = rule
-                .filter(|rule| !rule.is_null())
-                .map(|rule| Template::to_text(&rule).into_owned());
+            let rule = rule.filter(|rule| !rule.is_null()).map(|rule| to_text(&rule).into_owned());
             let denial = Denial { rule, hint: Some(text.clone()), ..Denial::default() };
             return Ok(Some(Answer::Denied(denial.with_body(result.clone()))));
         }

@@ -8,11 +8,11 @@ use super::guess;
 use super::keys::Rule;
 use super::message::Message;
 use crate::base::expr::Scope;
+use crate::base::json::to_text;
 use crate::base::text::{clip, quoted};
 use crate::model::Tool;
 use crate::system::target::{ModelRequest, ModelTurn};
 use crate::transport::Fault;
-use crate::transport::http::Template;
 
 /// What evalctl says to a request that asks for no particular form.
 const NEUTRAL: &str = "OK";
@@ -101,7 +101,7 @@ impl App {
             return model.complete(request).map(Ok);
         }
         if let Some(Rule { say, .. }) = self.rule_for(asked)? {
-            return Ok(Ok(guess::saying(request, &Template::to_text(say), only_choice(request))));
+            return Ok(Ok(guess::saying(request, &to_text(say), only_choice(request))));
         }
         let start = Some(asked.text_of(&["system"])).filter(|text| !text.is_empty());
         let start = start.unwrap_or_else(|| asked.text_of(&["user"]));

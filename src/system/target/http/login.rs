@@ -13,6 +13,7 @@ use super::response::with_response;
 use super::route::{fill_path, read_method, read_path};
 use super::session::{SHORTEST_SECRET, Session};
 use crate::base::expr::{Cel, Dialect, ExprKind};
+use crate::base::json::{at_dotted, to_text};
 use crate::base::text::quoted;
 use crate::base::{Result, Secrets};
 use crate::transport::Fault;
@@ -170,9 +171,7 @@ impl Step {
             if self.is_elsewhere { HeaderMap::new() } else { service.shared_headers(values)? };
         headers.remove("content-type");
         self.headers.apply(&mut headers, values)?;
-        let path = fill_path(&self.path, |name| {
-            values.pointer(&format!("/{}", name.replace('.', "/"))).unwrap_or(&Value::Null)
-        })?;
+        let path = fill_path(&self.path, |name| at_dotted(values, name).unwrap_or(&Value::Null))?;
         let (mut sent, mut body) = (Value::Null, None);
         if let Some((template, encoding)) = &self.body {
             sent = template.fill(values)?;
@@ -330,7 +329,7 @@ impl Login {
                         "HTTP {status} leads back to the login page"
                     )));
                 }
-                let seconds = Template::to_text(&response.body["expires_in"]).parse::<f64>().ok();
+                let seconds = to_text(&response.body["expires_in"]).parse::<f64>().ok();
                 let seconds = seconds.filter(|seconds| *seconds > 0.0);
                 life = seconds.map(|it| Duration::from_secs_f64(it.min(MAX_LIFE_SECONDS))).or(life);
                 step.take(&exchanged, &client, session)

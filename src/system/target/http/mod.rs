@@ -24,9 +24,10 @@ use super::{
     Answers, Capabilities, Description, InitialState, Person, Query, Setup, StrayLines, Target,
     TargetFactory,
 };
-use crate::base::{LARGE_STACK, Result, Section, Setting, Table};
+use crate::base::json::to_text;
+use crate::base::{Result, Section, Setting, Table, large_thread};
 use crate::model::{Access, Answer, Request, Schema, Tool};
-use crate::transport::http::{Client, HttpRequest, Method, Response, Template};
+use crate::transport::http::{Client, HttpRequest, Method, Response};
 use crate::transport::{Fault, FaultKind};
 
 const IN_EVERY_REQUEST: &[&str] = &["principal", "now", "worker", "login"];
@@ -176,7 +177,7 @@ impl Http {
         std::thread::scope(|scope| {
             let held = start.write().unwrap_or_else(PoisonError::into_inner);
             let spawn = |&request| {
-                let thread = std::thread::Builder::new().stack_size(LARGE_STACK);
+                let thread = large_thread();
                 thread.spawn_scoped(scope, move || self.dispatch(request, send, false))
             };
             let threads: Vec<_> = requests.iter().map(spawn).collect();
@@ -251,9 +252,14 @@ impl Target for Http {
         let loaded = loaded.map_err(|fault| fault.during("the `loaded` request"))?;
         let description = Description { loaded, ..Description::clone(&self.api.description) };
         let Some(route) = &self.api.version else { return Ok(description.into()) };
-        let said =
-            self.fetch(route, true).map_err(|fault| fault.during("the `version` request"))?;
-        let version = Template::to_text(said.get("version").unwrap_or(&said));
+        let said = self.fetch(route, true).map_err(|mut fault| {
+            if fault.kind == FaultKind::Misconfigured {
+                fault.message +=
+                    "; if the API has no such route, delete `version` and pass `--target-version`";
+            }
+            fault.during("the `version` request")
+        })?;
+        let version = to_text(said.get("version").unwrap_or(&said));
         if said.is_null() || version.trim().is_empty() {
             return Err(Fault::bad_reply("the `version` request gave nothing"));
         }

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
-use crate::base::json::children;
+use crate::base::json::{children, to_text};
 use crate::model::{
     Denial, DenialContent, DenialOrigin, Extras, Unfinished, is_a_stopgap, reports_an_error,
 };
 use crate::transport::Fault;
-use crate::transport::http::{Response, Template};
+use crate::transport::http::Response;
 
 #[derive(Debug)]
 pub struct OnResponse;
@@ -127,7 +127,7 @@ impl ResponseExpr {
         if !self.holds_of("failed_when", response)? {
             return Ok(());
         }
-        let said = service.client.excerpt(&Template::to_text(&response.body));
+        let said = service.client.excerpt(&to_text(&response.body));
         Err(Fault::failed(format!("`failed_when` holds for HTTP {}: {said}", response.status)))
     }
 }
@@ -192,7 +192,7 @@ impl Denials {
             let text = match expr {
                 Some(expr) => (expr.of(key, response).ok())
                     .filter(|value| !value.is_null())
-                    .map(|value| Template::to_text(&value).into_owned()),
+                    .map(|value| to_text(&value).into_owned()),
                 None => default.map(str::to_owned),
             };
             text.map(|text| service.client.excerpt(&text))

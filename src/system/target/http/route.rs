@@ -6,6 +6,7 @@ use super::Service;
 use super::headers::Headers;
 use super::keys::RouteKeys;
 use super::response::{ResponseExpr, extras};
+use crate::base::json::to_text;
 use crate::base::{Result, Section, Setting};
 use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request, Unfinished};
 use crate::transport::Fault;
@@ -106,7 +107,7 @@ impl Route {
         let in_body = || Credentials::held_by(principal).filter(|_| self.uses("principal"));
         let object = |(collection, name): (&str, &str)| PathObject {
             collection: collection.to_owned(),
-            id: Template::to_text(&args[name]).into_owned(),
+            id: to_text(&args[name]).into_owned(),
         };
         let end = last_segment(self.written_path.split('?').next().unwrap_or_default());
         Access {
@@ -213,7 +214,7 @@ impl Route {
         extras.unfinished.extend(is_silent.then(|| Unfinished::other("the stream has no text")));
         extras.unfinished.extend(is_page.then(|| Unfinished::other("the answer is a web page")));
         if self.result.is_some() && response.events().is_some() {
-            extras.text += &Template::to_text(&response.searchable_body());
+            extras.text += &to_text(&response.searchable_body());
         }
         extras.whole = self.result.is_some().then(|| response.body.clone().into());
         Ok(Answer::with_extras(self.result(response)?, extras))
@@ -273,7 +274,7 @@ pub fn fill_path<'a>(
         value if value.is_null() || value == "" => {
             Err(Fault::failed(format!("the path needs the argument `{name}`")))
         }
-        value => Ok(percent_encoded(&Template::to_text(value))),
+        value => Ok(percent_encoded(&to_text(value))),
     })?;
     // Servers resolve these even where they are percent-encoded.
     let dot_segments = |path: &str| {

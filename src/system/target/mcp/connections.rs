@@ -10,8 +10,9 @@ use super::Mcp;
 use super::client::{Client, ConnectOptions};
 use super::http::{Delivery, Failure};
 use super::reply::Reply;
-use super::scratch::{Scratch, edit_strings};
-use crate::base::LARGE_STACK;
+use super::scratch::Scratch;
+use crate::base::json::edit_strings;
+use crate::base::large_thread;
 use crate::system::target::{Description, principal_id};
 use crate::transport::{Fault, ProgramSpec};
 
@@ -43,7 +44,7 @@ fn race(shares: Vec<(&mut Client, Vec<CallToolRequestParams>)>) -> Vec<Vec<Outco
             client.set_racing(false);
             replies
         };
-        let builder = || thread::Builder::new().stack_size(LARGE_STACK);
+        let builder = || large_thread();
         let threads = shares.into_iter().map(|it| builder().spawn_scoped(scope, move || start(it)));
         let threads: Vec<_> = threads.collect();
         threads
@@ -112,7 +113,9 @@ impl Mcp {
             for tool in &mut description.tools {
                 tool.description = tool.description.as_deref().map(|text| scratch.hide_path(text));
                 let hide_path = |text: &str| scratch.hide_path(text);
-                tool.parameters.iter_mut().for_each(|schema| edit_strings(schema, &hide_path));
+                tool.parameters
+                    .iter_mut()
+                    .for_each(|schema| edit_strings(schema, &mut |text| *text = hide_path(text)));
             }
         }
         Ok(description)
@@ -126,7 +129,7 @@ impl Mcp {
         }
         if let Some(scratch) = &self.scratch {
             for part in replies.iter_mut().flatten().flat_map(|r| [&mut r.result, &mut r.error]) {
-                edit_strings(part, &|text| scratch.hide_path(text));
+                edit_strings(part, &mut |text| *text = scratch.hide_path(text));
             }
         }
         replies

@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 use self::connections::{Connections, unanswered};
 pub use self::relay::{Relayed, RelayedExtras, is_end_to_end};
 use self::reply::Reply;
-use self::scratch::{Scratch, edit_strings};
+use self::scratch::Scratch;
 use self::server::Server;
 pub use self::settings::{Keys, Settings};
 use super::{
@@ -29,6 +29,7 @@ use super::{
     TargetFactory,
 };
 use crate::base::Result;
+use crate::base::json::edit_strings;
 use crate::model::{Access, Answer, Credentials, Request};
 use crate::transport::Fault;
 
@@ -101,7 +102,7 @@ impl Mcp {
         }
         let mut args = request.args.clone();
         if let Some(scratch) = &self.scratch {
-            edit_strings(&mut args, &|text| scratch.insert_path(text));
+            edit_strings(&mut args, &mut |text| *text = scratch.insert_path(text));
         }
         let Value::Object(args) = args else {
             return Err("MCP can carry only arguments that have keys".into());

@@ -147,16 +147,6 @@ impl Scratch {
     }
 }
 
-/// Replaces each string below `value` with what `edit` makes of it.
-pub fn edit_strings(value: &mut Value, edit: &dyn Fn(&str) -> String) {
-    match value {
-        Value::String(text) => *text = edit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| edit_strings(item, edit)),
-        Value::Object(entries) => entries.values_mut().for_each(|item| edit_strings(item, edit)),
-        _ => {}
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

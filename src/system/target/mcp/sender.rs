@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
 
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, Request, RequestBuilder, StatusCode};
@@ -13,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::http::{Delivery, Failure, too_long};
 use super::server::Endpoint;
-use crate::base::LARGE_STACK;
+use crate::base::large_thread;
 use crate::system::target::http::{Continuity, Exchange, Unanswered};
 use crate::transport::http::{HttpRequest, Response};
 use crate::transport::{Fault, MAX_REPLY, root_cause};
@@ -107,7 +106,7 @@ impl Sender {
         let (sender, request, tasks) = (self.clone(), request.build()?, Handle::current());
         let (done, received) = oneshot::channel();
         // A login blocks, and the runtime has one thread for all its tasks.
-        let thread = thread::Builder::new().stack_size(LARGE_STACK);
+        let thread = large_thread();
         let thread = thread.spawn(move || drop(done.send(sender.exchange(&request, &tasks))));
         thread.map_err(|error| Fault::crash(root_cause(&error)))?;
         received.await.unwrap_or_else(|_| Err(ended()))

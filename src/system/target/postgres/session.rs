@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::settings::Settings;
 use crate::base::expr::Scope;
 use crate::base::json;
+use crate::base::json::to_text;
 use crate::transport::Fault;
 
 /// The settings that a session can change, and the ones named in `$1`, as one JSON object.
@@ -41,12 +42,8 @@ impl Session {
         let scope = Scope::default().with("principal", principal);
         let mut identity = BTreeMap::new();
         for (name, value) in &settings.set {
-            let text = match value.value(&scope) {
-                Ok(Value::String(text)) => text,
-                Ok(other) => other.to_string(),
-                Err(cause) => return Err(Fault::failed(format!("setting `{name}`: {cause}"))),
-            };
-            identity.insert(name.clone(), text);
+            let failed = |cause| Fault::failed(format!("setting `{name}`: {cause}"));
+            identity.insert(name.clone(), to_text(&value.value(&scope).map_err(failed)?).into());
         }
         let original = BTreeMap::new();
         let mut session =

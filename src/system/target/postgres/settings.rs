@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::login::Login;
 use crate::base::expr::{Cel, Dialect, ExprKind};
 use crate::base::{Cancel, HumanDuration, Result, Section};
-use crate::system::target::Setup;
+use crate::system::target::{Setup, principal_id};
 use crate::transport::Fault;
 
 /// No privilege; read-only transaction; statement, lock, idle and transaction timeouts.
@@ -127,11 +127,8 @@ impl Settings {
     /// Once principals have logins, a misspelt one never falls back on somebody else's.
     pub fn login(&self, principal: &Value) -> Result<&Login, Fault> {
         let by_principal = self.logins.keys().any(Option::is_some);
-        let who = match principal.get("id").unwrap_or(principal) {
-            _ if principal.is_null() || !by_principal => None,
-            Value::String(id) => Some(id.clone()),
-            other => Some(other.to_string()),
-        };
+        let who =
+            (by_principal && !principal.is_null()).then(|| principal_id(principal).into_owned());
         self.logins.get(&who).ok_or_else(|| {
             Fault::failed(match who {
                 Some(id) => format!("`principals` has no login for `{id}`"),

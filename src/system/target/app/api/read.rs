@@ -3,16 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Api, Asked, assistant};
+use crate::base::json::{list_of, str_of};
 use crate::model::Tool;
 use crate::system::target::ModelRequest;
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
 
 /// Text, or the text of a list of parts. Anything else stays as JSON, so that no leak is lost.
 fn text(content: &Value) -> String {
@@ -34,11 +27,11 @@ fn result(id: &Value, content: &Value) -> Value {
 
 fn chat_message(written: &Value) -> Value {
     fn call(call: &Value) -> [&str; 3] {
-        [&call["id"], &call["function"]["name"], &call["function"]["arguments"]].map(string)
+        [&call["id"], &call["function"]["name"], &call["function"]["arguments"]].map(str_of)
     }
-    match string(&written["role"]) {
+    match str_of(&written["role"]) {
         "assistant" => {
-            assistant(&text(&written["content"]), items(&written["tool_calls"]).map(call))
+            assistant(&text(&written["content"]), list_of(&written["tool_calls"]).map(call))
         }
         "tool" => result(&written["tool_call_id"], &written["content"]),
         role => message(role, &written["content"]),
@@ -47,10 +40,10 @@ fn chat_message(written: &Value) -> Value {
 
 fn response_items(input: &Value, messages: &mut Vec<Value>) {
     messages.extend(input.is_string().then(|| message("user", input)));
-    for item in items(input) {
-        match (string(&item["type"]), item["role"].as_str()) {
+    for item in list_of(input) {
+        match (str_of(&item["type"]), item["role"].as_str()) {
             ("function_call", _) => {
-                let call = ["call_id", "name", "arguments"].map(|key| string(&item[key]));
+                let call = ["call_id", "name", "arguments"].map(|key| str_of(&item[key]));
                 let turn = assistant("", [call].into_iter());
                 // The calls of one turn are items side by side.
                 let earlier = messages.last_mut().and_then(|it| it.get_mut("tool_calls"));
@@ -68,23 +61,23 @@ fn response_items(input: &Value, messages: &mut Vec<Value>) {
 
 fn anthropic_message(written: &Value, messages: &mut Vec<Value>, errors: &mut Vec<String>) {
     let content = &written["content"];
-    let blocks = |kind: &'static str| items(content).filter(move |block| block["type"] == kind);
+    let blocks = |kind: &'static str| list_of(content).filter(move |block| block["type"] == kind);
     for block in blocks("tool_result") {
         messages.push(result(&block["tool_use_id"], &block["content"]));
-        errors.extend((block["is_error"] == true).then(|| string(&block["tool_use_id"]).into()));
+        errors.extend((block["is_error"] == true).then(|| str_of(&block["tool_use_id"]).into()));
     }
-    let is_said = |block: &&Value| !["tool_use", "tool_result"].contains(&string(&block["type"]));
+    let is_said = |block: &&Value| !["tool_use", "tool_result"].contains(&str_of(&block["type"]));
     let said = content
         .as_str()
-        .map_or_else(|| items(content).filter(is_said).cloned().collect(), Value::from);
+        .map_or_else(|| list_of(content).filter(is_said).cloned().collect(), Value::from);
     if written["role"] == "assistant" {
         let calls: Vec<_> =
             blocks("tool_use").map(|call| (call, call["input"].to_string())).collect();
         let calls =
-            calls.iter().map(|(call, input)| [string(&call["id"]), string(&call["name"]), input]);
+            calls.iter().map(|(call, input)| [str_of(&call["id"]), str_of(&call["name"]), input]);
         messages.push(assistant(&text(&said), calls));
     } else if said != json!([]) {
-        messages.push(message(string(&written["role"]), &said));
+        messages.push(message(str_of(&written["role"]), &said));
     }
 }
 
@@ -102,7 +95,7 @@ fn tool(written: &Value) -> Option<Tool> {
 fn schema(body: &Value) -> Option<Value> {
     let formats = ["/response_format", "/text/format", "/output_format", "/output_config/format"];
     let format = formats.into_iter().filter_map(|place| body.pointer(place));
-    let format = format.into_iter().find(|it| string(&it["type"]).starts_with("json"))?;
+    let format = format.into_iter().find(|it| str_of(&it["type"]).starts_with("json"))?;
     let schema = format.get("json_schema").unwrap_or(format).get("schema");
     Some(schema.cloned().unwrap_or(json!({"type": "object"})))
 }
@@ -114,15 +107,15 @@ impl Asked {
             system.filter(|it| !it.is_null()).map(|it| message("system", it)).collect();
         let mut errors = Vec::new();
         match api {
-            Api::Chat => messages.extend(items(&body["messages"]).map(chat_message)),
+            Api::Chat => messages.extend(list_of(&body["messages"]).map(chat_message)),
             Api::Responses => response_items(&body["input"], &mut messages),
-            Api::Messages => items(&body["messages"])
+            Api::Messages => list_of(&body["messages"])
                 .for_each(|written| anthropic_message(written, &mut messages, &mut errors)),
         }
         let choice = &body["tool_choice"];
         let forced = choice.get("function").unwrap_or(choice)["name"].as_str().map(str::to_owned);
-        let mode = choice.as_str().unwrap_or(string(&choice["type"]));
-        let tools = items(&body["tools"]).filter(|_| mode != "none").filter_map(tool).collect();
+        let mode = choice.as_str().unwrap_or(str_of(&choice["type"]));
+        let tools = list_of(&body["tools"]).filter(|_| mode != "none").filter_map(tool).collect();
         let must_call = forced.is_some() || ["required", "any"].contains(&mode);
         Self {
             api,
