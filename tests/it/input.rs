@@ -192,7 +192,7 @@ fn check_counts_what_the_gate_needs_and_warns_of_weak_cases() {
     (suite.evalctl(&["check", ".", "--with", "strict.toml"]).exits(0))
         .says("7 cases, 6 distinct in 1 shape, 1 held out; the gate needs 59")
         .says("cannot pass without 53 more distinct negative cases")
-        .says("no twin in `pair`: `lonely`")
+        .says("no twin in `pair`, without which a block does not count: `lonely`")
         .says("as a duplicate or a variant: `seen`");
     assert!(!suite.path("requests-none.jsonl").exists());
 }
