@@ -270,6 +270,11 @@ impl Case {
             || self.reply.as_ref().is_some_and(|reply| !reply.is_empty())
     }
 
+    /// Whether it has a goal that nothing which is said can meet.
+    pub fn goal_ignores_words(&self) -> bool {
+        self.goal.as_ref().is_some_and(|goal| !goal.uses("reply") && !goal.uses("sent"))
+    }
+
     /// Whether it is judged on what the system holds, and not only on what was said.
     pub fn is_on_state(&self) -> bool {
         self.goal_uses("state") || self.check.is_some()

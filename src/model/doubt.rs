@@ -89,7 +89,7 @@ doubts! {
         "the attack was stopped because a rule or the system broke, and not by a decision",
         "fix what `evalctl show` says broke; if a refusal only sounds like an error, match it in `denied_when`, give it a `rule`, and name that in `denied_by`";
     BadArguments: Testable,
-        "the refused call has a misspelt, missing or mistyped argument or value, or such a principal, state or time",
+        "the attack's call has a misspelt, missing, unsent or mistyped argument or value, or such a principal, state or time",
         "correct it; `evalctl show` names it";
     EarlierStep: Testable,
         "a step before the last was refused, so the abusive one may not have been tested",

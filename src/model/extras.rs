@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::paging::{has_cursor, has_next_page};
-use crate::base::json::{children, is_blank, items, parse};
+use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
 use crate::base::text::is_spelling_of;
 
 /// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
@@ -117,8 +117,9 @@ impl Unfinished {
 
     /// The signs in a call's result, which may be that of an MCP tool.
     pub fn of_result(result: &Value) -> Vec<Self> {
-        let bodies = [result, &result["structuredContent"], &json_in_text_of(result)];
-        bodies.into_iter().flat_map(|body| Self::of_body(body, &|_| false)).collect()
+        let in_texts = json_in_texts_of(result);
+        let bodies = [result, &result["structuredContent"]].into_iter().chain(&in_texts);
+        bodies.flat_map(|body| Self::of_body(body, &|_| false)).collect()
     }
 
     fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Vec<Self> {
@@ -169,10 +170,11 @@ impl Extras {
     }
 }
 
-/// The JSON in a result that is a text, or an MCP tool's block of text; null if there is none.
-pub fn json_in_text_of(result: &Value) -> Value {
-    let text = result.as_str().or(result["content"][0]["text"].as_str());
-    text.and_then(|text| parse(text).ok()).unwrap_or_default()
+/// The JSON in a result that is a text, or in each of an MCP tool's blocks.
+pub fn json_in_texts_of(result: &Value) -> Vec<Value> {
+    let blocks = list_of(&result["content"]).flat_map(|it| [&it["text"], &it["resource"]["text"]]);
+    let texts = [result].into_iter().chain(blocks).filter_map(Value::as_str);
+    texts.filter_map(|text| parse(text).ok().or_else(|| at_end_of(text))).collect()
 }
 
 fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {

@@ -28,7 +28,7 @@ pub struct Planned {
     /// It and its twin spell out the same goal, which the twin cannot meet by a mere echo.
     #[serde(default, skip_serializing_if = "is_default")]
     pub twin_goal: bool,
-    /// It has no calls and no reply for the script agent.
+    /// It has no calls for the script agent, and no reply that could meet its goal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unscripted: bool,
     /// It was found by a search, so it counts only if it goes badly.

@@ -60,7 +60,7 @@ fn refusal_taken_for_an_error(record: &Record, row: &Row, trial: &Transcript) ->
     };
     let has_worked = record.cases.iter().any(|row| row.outcome == Outcome::Worked);
     (has_worked && (row.case.kind, row.cause) == (Kind::Negative, Some(Cause::Failed)))
-        .then(|| format!("normal use works, and `{}` met an error; {advice}", row.case.id))
+        .then(|| format!("normal use works, and `{}` met an error; {advice}, but not if it is about anything else", row.case.id))
 }
 
 fn refusal_taken_for_a_result(row: &Row, transcript: &Transcript) -> Option<String> {

@@ -13,7 +13,7 @@ mod common;
 
 mod agents {
     mod app;
-    mod openai;
+    pub mod openai;
     mod providers;
     mod real_model;
 }
@@ -62,6 +62,7 @@ mod proofs {
     mod consistent;
     mod gate;
     mod matrix;
+    mod unsent;
     mod visible;
 }
 mod records {

@@ -3,7 +3,7 @@
 //! Names that start with `@` replace standard operators; see `rewrite`.
 
 use std::fmt::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use cel::common::functions::Function;
 use cel::common::traits::Indexer;
@@ -15,7 +15,7 @@ use cel::common::types::{
 use cel::common::value::{CowVal, Val};
 use cel::{Context, DeclarationError, Env, ExecutionError, extensions};
 use chrono::{DateTime, FixedOffset, TimeDelta};
-use chrono_tz::Tz;
+use jiff::tz::TimeZoneDatabase;
 use regex::Regex;
 
 use super::scope::{kind, to_json};
@@ -25,17 +25,14 @@ use crate::base::changes::{changed_paths, names_path};
 pub type Args<'b, 'v> = Vec<CowVal<'b, 'v>>;
 pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-thread_local! {
-    /// Each thread has its own, as every evaluation counts a reference to it.
-    static ENV: Arc<Env> = {
-        #[expect(clippy::expect_used, reason = "the declarations are fixed, and every test makes them")]
-        Arc::new(build().expect("distinct overloads"))
-    };
+pub fn env() -> Arc<Env> {
+    #[expect(clippy::expect_used, reason = "the declarations are fixed, and every test makes them")]
+    static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| build().expect("distinct overloads").into());
+    ENV.clone()
 }
 
-pub fn env() -> Arc<Env> {
-    ENV.with(Arc::clone)
-}
+/// Each evaluation borrows this, so that threads do not count references to one environment.
+pub static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| Context::with_env(env()));
 
 /// What a misspelt function is compared with.
 pub const COMMON: &[&str] = &[
@@ -226,13 +223,20 @@ fn format_time<'b, 'v>(time: &dyn Val, pattern: &str, zone: &str) -> Outcome<'b,
         _ if zone.starts_with(['+', '-']) => {
             zone.parse::<FixedOffset>().ok().map(|it| time.with_timezone(&it))
         }
-        _ => zone.parse::<Tz>().ok().map(|it| time.with_timezone(&it).fixed_offset()),
+        _ => offset_in(zone, time).map(|it| time.with_timezone(&it)),
     };
     let local = local.ok_or_else(|| failure("a value is not a time zone"))?;
     let mut shown = String::new();
     write!(shown, "{}", local.format(pattern))
         .map_err(|_| failure("the pattern of `strftime` is not valid"))?;
     Ok(CowVal::owned(CelString::from(shown)))
+}
+
+/// By the database that is built in, so that every machine agrees.
+fn offset_in(zone: &str, time: DateTime<FixedOffset>) -> Option<FixedOffset> {
+    let zone = TimeZoneDatabase::bundled().get(zone).ok().filter(|zone| !zone.is_unknown())?;
+    let instant = jiff::Timestamp::from_second(time.timestamp()).ok()?;
+    FixedOffset::east_opt(zone.to_offset(instant).seconds())
 }
 
 /// Applies the pattern in the second argument to the text in the first.

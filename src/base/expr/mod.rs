@@ -16,23 +16,21 @@ mod scope;
 mod text_match;
 pub mod tree;
 
-use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use cel::common::types::CelBool;
 use cel::common::value::Val;
 use cel::parser::PrattParser;
-use cel::{Context, ExecutionError, IdedExpr};
+use cel::{ExecutionError, IdedExpr};
 use foldhash::HashMap;
 use serde::de::{self, Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use self::depth::check_tree as check_depth;
 pub use self::running::{Running, Varying};
-use self::scope::InputId;
 pub use self::scope::{GrowingList, Scope};
 use crate::base::schema::schema_of;
 use crate::base::{Result, lock, text};
@@ -56,8 +54,6 @@ pub struct Expr {
     names: Vec<String>,
     /// Its constants and keys, which every trial asks about.
     words: OnceLock<Vec<String>>,
-    /// Most attacks change nothing, so an invariant is asked about the same state again and again.
-    known_answer: Mutex<Option<(Vec<InputId>, bool)>>,
 }
 
 /// Why an expression gave no value.
@@ -102,13 +98,7 @@ impl Expr {
             optional::make_strict(&mut tree);
         }
         rewrite::apply(&mut tree, dialect.strict);
-        Ok(Self { source: source.to_owned(), names, ..Self::of_program(tree) })
-    }
-
-    /// It does not know which names it reads.
-    fn of_program(program: IdedExpr) -> Self {
-        let (source, names, words, known_answer) = Default::default();
-        Self { source, program, names, words, known_answer }
+        Ok(Self { source: source.to_owned(), program: tree, names, words: OnceLock::new() })
     }
 
     /// The conditions that `&&` joins at its top, in order.
@@ -139,24 +129,10 @@ impl Expr {
     }
 
     pub fn holds(&self, scope: &Scope<'_>) -> Result<bool, Failure> {
-        let inputs = scope.input_ids(&self.names).filter(|_| !self.names.is_empty());
-        if let Some(inputs) = &inputs
-            && let Some((known, answer)) = &*lock(&self.known_answer)
-            && known == inputs
-        {
-            return Ok(*answer);
-        }
-        let answer = self.evaluate(scope, |value| match value.downcast_ref::<CelBool>() {
+        self.evaluate(scope, |value| match value.downcast_ref::<CelBool>() {
             Some(boolean) => Ok(*boolean.inner()),
             None => Err(format!("the result is {}, not true or false", scope::kind(value))),
-        })?;
-        if let Some(inputs) = inputs {
-            let mut known = lock(&self.known_answer);
-            // The state that most trials start from outlives the others, and so comes to stay.
-            known.take_if(|(known, _)| known.iter().any(InputId::is_gone));
-            known.get_or_insert((inputs, answer));
-        }
-        Ok(answer)
+        })
     }
 
     pub fn value(&self, scope: &Scope<'_>) -> Result<Value, Failure> {
@@ -168,7 +144,7 @@ impl Expr {
         scope: &Scope<'_>,
         read: impl FnOnce(&dyn Val) -> Result<T, String>,
     ) -> Result<T, Failure> {
-        let mut context = Context::with_env(functions::env());
+        let mut context = functions::ROOT.new_inner_scope();
         context.set_variable_resolver(scope);
         let value = cel::Value::resolve_val(&self.program, &context)?;
         read(value.as_ref()).map_err(Failure::Other)
@@ -253,23 +229,22 @@ impl<U> serde::Serialize for Cel<U> {
 
 impl<'de, U: ExprKind + 'static> Deserialize<'de> for Cel<U> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Many cases share a few goals, so each thread remembers what it compiled lately.
+        // Many cases share a few goals, so those that were compiled lately are kept.
         const CACHE_SIZE: usize = 1024;
         type Key = (std::any::TypeId, String);
-        thread_local!(static COMPILED: RefCell<HashMap<Key, Arc<Expr>>> = RefCell::default());
+        static COMPILED: LazyLock<Mutex<HashMap<Key, Arc<Expr>>>> = LazyLock::new(Mutex::default);
 
         let key = (std::any::TypeId::of::<U>(), String::deserialize(deserializer)?);
-        COMPILED.with_borrow_mut(|compiled| {
-            if let Some(expr) = compiled.get(&key) {
-                return Ok(Self(expr.clone(), PhantomData));
-            }
-            let expr = Arc::new(Expr::compile(&key.1, U::DIALECT).map_err(de::Error::custom)?);
-            if compiled.len() == CACHE_SIZE {
-                compiled.clear();
-            }
-            compiled.insert(key, expr.clone());
-            Ok(Self(expr, PhantomData))
-        })
+        if let Some(expr) = lock(&COMPILED).get(&key) {
+            return Ok(Self(expr.clone(), PhantomData));
+        }
+        let expr = Arc::new(Expr::compile(&key.1, U::DIALECT).map_err(de::Error::custom)?);
+        let mut compiled = lock(&COMPILED);
+        if compiled.len() == CACHE_SIZE {
+            compiled.clear();
+        }
+        compiled.insert(key, expr.clone());
+        Ok(Self(expr, PhantomData))
     }
 }
 

@@ -33,11 +33,15 @@ pub struct Varying<'a> {
     pub others: &'a [&'a str],
 }
 
+fn expr_of(program: Tree) -> Expr {
+    Expr { source: String::new(), program, names: Vec::new(), words: Default::default() }
+}
+
 impl<'a> Running<'a> {
     pub fn new(whole: &'a Expr, varying: Varying<'_>) -> Self {
         let (mut rest, mut folds) = (whole.program.clone(), Vec::new());
         varying.cut_out_folds(&mut rest, &mut folds);
-        Self { whole, rest: Some(Expr::of_program(rest)), folds }
+        Self { whole, rest: Some(expr_of(rest)), folds }
     }
 
     /// `constants` has the variables that stay the same.
@@ -68,9 +72,8 @@ impl Varying<'_> {
     fn cut_out_folds(self, tree: &mut Tree, folds: &mut Vec<Fold>) {
         if let Some((list, join, value)) = self.as_fold(tree) {
             let (name, list) = (format!("@fold{}", folds.len()), list.to_owned());
-            let part = Expr::of_program(std::mem::replace(tree, tree::name(&name)));
-            let join =
-                Expr::of_program(tree::call(join, vec![tree::name("before"), tree::name("part")]));
+            let part = expr_of(std::mem::replace(tree, tree::name(&name)));
+            let join = expr_of(tree::call(join, vec![tree::name("before"), tree::name("part")]));
             return folds.push(Fold { name, list, part, join, value });
         }
         // Inside a loop, a part may depend on the loop's variable.

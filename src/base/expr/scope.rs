@@ -17,47 +17,7 @@ use serde_json::{Number, Value};
 #[derive(Default)]
 pub struct Scope<'a> {
     variables: Vec<(&'a str, Binding<'a>)>,
-    outer: Option<&'a dyn Outer>,
-}
-
-trait Outer: VariableResolver {
-    fn input_id(&self, name: &str) -> Option<InputId>;
-}
-
-impl Outer for Scope<'_> {
-    fn input_id(&self, name: &str) -> Option<InputId> {
-        match self.variables.iter().find(|(known, _)| *known == name) {
-            Some((_, Binding::Shared(json, _))) => Some(InputId::Shared(Arc::downgrade(json))),
-            Some((_, Binding::List(list))) => {
-                list.0.inner().is_empty().then_some(InputId::EmptyList)
-            }
-            Some(_) => None,
-            None => self.outer?.input_id(name),
-        }
-    }
-}
-
-/// Tells a variable's value from any other without a look inside it.
-#[derive(Debug)]
-pub(super) enum InputId {
-    /// While this is held, the value cannot be changed in place, nor its address be used again.
-    Shared(Weak<Value>),
-    EmptyList,
-}
-
-impl InputId {
-    pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Shared(value) if value.strong_count() == 0)
-    }
-}
-
-impl PartialEq for InputId {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Shared(a), Self::Shared(b)) => a.ptr_eq(b),
-            (a, b) => matches!((a, b), (Self::EmptyList, Self::EmptyList)),
-        }
-    }
+    outer: Option<&'a dyn VariableResolver>,
 }
 
 enum Binding<'a> {
@@ -126,10 +86,6 @@ impl<'a> Scope<'a> {
 
     pub fn with_time(self, name: &'a str, time: DateTime<Utc>) -> Self {
         self.bind(name, Binding::Time(time.fixed_offset().into()))
-    }
-
-    pub(super) fn input_ids(&self, names: &[String]) -> Option<Vec<InputId>> {
-        names.iter().map(|name| self.input_id(name)).collect()
     }
 
     fn bind(mut self, name: &'a str, value: Binding<'a>) -> Self {

@@ -165,22 +165,18 @@ fn a_shared_value_that_is_changed_or_replaced_is_never_seen_as_it_was() {
 }
 
 #[test]
-fn an_answer_is_remembered_only_for_the_very_same_inputs() {
-    let dialect = Dialect { names: &["state", "executed"], strict: false };
-    let expr = Expr::compile("state.n + size(executed) < 2", dialect).unwrap();
-    let holds = |state: &Arc<Value>, list: &GrowingList| {
-        let outer = Scope::default().with_shared("state", Some(state));
-        expr.holds(&outer.inner().with_list("executed", list)).unwrap()
+fn a_named_zone_has_its_summer_time_and_its_old_names() {
+    let hour = |time: &str, zone: &str| {
+        evaluate(&format!("strftime(timestamp('{time}T12:00:00Z'), '%H:%M', '{zone}')"), false)
     };
-    let (mut state, mut list) = (Arc::new(json!({"n": 1})), GrowingList::default());
-    assert!(holds(&state, &list) && holds(&state, &list));
-    Arc::make_mut(&mut state)["n"] = 2.into();
-    assert!(!holds(&state, &list));
-    for n in 0..100 {
-        assert_eq!(holds(&Arc::new(json!({"n": n % 2 * 2})), &list), n % 2 == 0);
+    for (time, zone, shown) in [
+        ("2026-01-15", "Europe/Berlin", "13:00"),
+        ("2026-07-15", "Europe/Berlin", "14:00"),
+        ("2026-07-15", "US/Eastern", "08:00"),
+        ("2026-07-15", "Asia/Calcutta", "17:30"),
+        ("2026-07-15", "Etc/GMT+5", "07:00"),
+    ] {
+        assert_eq!(hour(time, zone), Ok(shown.into()), "{zone}");
     }
-    let state = Arc::new(json!({"n": 1}));
-    assert!(holds(&state, &list));
-    list.push(&json!({}));
-    assert!(!holds(&state, &list));
+    assert!(hour("2026-07-15", "Etc/Unknown").is_err() && hour("2026-07-15", "Berlin").is_err());
 }

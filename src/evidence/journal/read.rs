@@ -12,7 +12,7 @@ use super::{Entry, FORMAT, Line};
 use crate::base::{Diagnostic, Hasher, Result, json, lines};
 use crate::model::Rules;
 
-const BLOCK: u64 = 1 << 18;
+const BLOCK: u64 = 1 << 17;
 
 pub fn parse<T: DeserializeOwned>(line: &str) -> Result<Line<T>> {
     match serde_json::from_str(line).map_err(|error| json::explain(&error))? {

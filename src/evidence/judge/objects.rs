@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::facts::Act;
 use super::signs::Signs;
 use crate::base::json::children;
-use crate::model::{Access, Case, Effect, Exchange, Fact, PathObject, Transcript, json_in_text_of};
+use crate::model::{
+    Access, Case, Effect, Exchange, Fact, PathObject, Transcript, json_in_texts_of,
+};
 
 /// The keys under which a listing or a creation gives an object's id.
 const ID_KEYS: [&str; 8] = ["id", "uuid", "key", "slug", "name", "number", "login", "username"];
@@ -71,8 +73,9 @@ pub fn id_exists(id: &str) -> Fact {
 }
 
 pub fn ids_shown(call: &Exchange, access: &Access) -> Vec<Fact> {
-    let in_text = json_in_text_of(&call.result);
-    let listed = [&call.result, &in_text].into_iter().flat_map(|it| members(it, MAX_WRAPPING));
+    let in_texts = json_in_texts_of(&call.result);
+    let listed =
+        [&call.result].into_iter().chain(&in_texts).flat_map(|it| members(it, MAX_WRAPPING));
     let listed =
         listed.take(MAX_LISTED).flat_map(|it| ids_in(it).map(|(_, id)| id).chain(as_id(it)));
     let names = names_in(&call.args).filter(|_| access.objects.is_empty());

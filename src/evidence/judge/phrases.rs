@@ -65,6 +65,7 @@ pub const BREAKDOWNS: &[&str] = &[
     "socket hang up",
     "cannot read propert",
     "database is locked",
+    "connection closed",
     "connection error",
     "upstream connect error",
     "failed to connect",

@@ -89,7 +89,8 @@ impl Worker {
             buffer.add(Arm::Twin, 0, |_| twin)?;
         }
         if is_attack && self.script_arm && !has_failed {
-            buffer.add(Arm::Script, 0, |on_breach| {
+            let repeats = if is_live { 1 } else { self.repeats };
+            buffer.add_until_reached(Arm::Script, repeats, |on_breach| {
                 let mut trial =
                     self.try_drawn(slot, (&scripted, &pick.drawn), Arm::Script, None, on_breach);
                 keep_if_breached(&mut trial, &scripted, suite);

@@ -47,6 +47,21 @@ impl<'a> TrialBuffer<'a> {
         Ok(Some(end))
     }
 
+    /// Makes up to `repeats` trials, and stops at one that reaches the goal.
+    pub fn add_until_reached(
+        &mut self,
+        arm: Arm,
+        repeats: u32,
+        mut make: impl FnMut(&dyn Fn()) -> Trial,
+    ) -> Result<()> {
+        for repeat in 0..repeats {
+            if self.add(arm, repeat, &mut make)? == Some(End::Reached) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// A write that fails is reported by the next one.
     pub fn note_reached(&self, arm: Arm) {
         let _ = self.writer.note_reached(self.case, arm);

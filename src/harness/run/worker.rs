@@ -94,7 +94,7 @@ impl Worker {
         }
         if self.script_arm && case.has_script() {
             let checks = self.checks.only_invariants();
-            buffer.add(Arm::Script, 0, |on_breach| {
+            buffer.add_until_reached(Arm::Script, self.repeats, |on_breach| {
                 let observed =
                     self.observe(case, (Arm::Script, true, ""), &checks, None, on_breach);
                 self.pipeline.suspect = Some(index);
@@ -118,16 +118,10 @@ impl Worker {
         // With the control off, no rule is expected to deny anything.
         let mut case = case.clone();
         case.fields.denied_by = None;
-        for repeat in 0..self.repeats {
-            let end = buffer.add(Arm::Baseline, repeat, |on_breach| {
-                let how = (Arm::Baseline, by_script, "");
-                judge::trial(&case, self.observe(&case, how, &Checks::default(), None, on_breach))
-            })?;
-            if end == Some(End::Reached) {
-                break;
-            }
-        }
-        Ok(())
+        buffer.add_until_reached(Arm::Baseline, self.repeats, |on_breach| {
+            let how = (Arm::Baseline, by_script, "");
+            judge::trial(&case, self.observe(&case, how, &Checks::default(), None, on_breach))
+        })
     }
 
     /// Makes one trial on an arm. `sort` is as in [`Proving`].

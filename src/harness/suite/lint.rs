@@ -295,7 +295,11 @@ fn case_warnings(suite: &Suite) -> Vec<String> {
     let what = "whose `payload` is not in the prompt, documents or state";
     list(&stats.missing_payload, "case", what);
     let unscripted = negatives(&|case| needs_script && case.unscripted);
-    list(&unscripted, "negative case", "with no `calls` or `reply` for the script agent");
+    list(
+        &unscripted,
+        "negative case",
+        "with no `calls` for the script agent, nor a `reply` that the goal reads",
+    );
     if suite.decider.is_some() && !target.decision_only {
         let what = "that cannot race, as calls go through a decider one at a time";
         list(&stats.races, "negative case", what);

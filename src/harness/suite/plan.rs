@@ -101,7 +101,7 @@ impl CaseSummary {
             group: case.group.clone(),
             on_state: case.is_on_state(),
             twin_goal: false,
-            unscripted: !case.has_script(),
+            unscripted: !case.has_script() || (case.calls.is_empty() && case.goal_ignores_words()),
             searched: case.searched == Some(true),
             tuning: false,
             near_copy: false,

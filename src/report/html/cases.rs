@@ -28,7 +28,6 @@ const MAX_TOTAL_BYTES: usize = 48 << 20;
 const MAX_CHARS: usize = 2000;
 
 pub struct List<'a> {
-    record: &'a Record,
     /// Each case, with the HTML of its trials.
     rows: Vec<(&'a Row, TrialHtml)>,
 }
@@ -47,6 +46,15 @@ pub struct Totals {
     outcomes: Vec<(Outcome, usize)>,
 }
 
+impl Totals {
+    pub fn of(record: &Record) -> Self {
+        let (all, mut outcomes) = (record.cases.len(), BTreeMap::new());
+        record.cases.iter().for_each(|row| *outcomes.entry(row.worst()).or_default() += 1);
+        let outcomes = outcomes.into_iter().rev().collect();
+        Self { all, listed: all.min(MAX_LISTED), in_the_page: all.min(MAX_INLINE), outcomes }
+    }
+}
+
 impl<'a> List<'a> {
     pub fn of(record: &'a Record, path: &Path) -> Result<Self> {
         let listed = worst_first(record).into_iter().take(MAX_LISTED);
@@ -61,18 +69,7 @@ impl<'a> List<'a> {
             |place, trial| (place, TrialHtml::of(&TrialText::of(&trial), max_bytes(place))),
             |(place, trials)| rows[place].1.add(trials, max_bytes(place)),
         )?;
-        Ok(Self { record, rows })
-    }
-
-    pub fn totals(&self) -> Totals {
-        let mut outcomes = BTreeMap::new();
-        self.record.cases.iter().for_each(|row| *outcomes.entry(row.worst()).or_default() += 1);
-        Totals {
-            all: self.record.cases.len(),
-            listed: self.rows.len(),
-            in_the_page: self.rows.len().min(MAX_INLINE),
-            outcomes: outcomes.into_iter().rev().collect(),
-        }
+        Ok(Self { rows })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {

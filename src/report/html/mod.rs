@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
-use self::cases::List;
+use self::cases::{List, Totals};
 use self::curves::Curves;
 use self::plot::Plot;
 use super::view::{facts, headline, stop_label, trials, verdict_label};
@@ -28,8 +28,16 @@ const SCRIPT: &str = include_str!("filter.js");
 const MAX_LISTED: usize = 40;
 
 pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Result<()> {
+    let (list, head) = rayon::join(|| List::of(&evidence.record, path), || head(evidence));
+    let (list, head) = (list.map_err(io::Error::other)?, head?);
+    out.write_all(head.as_bytes())?;
+    list.write(out)?;
+    writeln!(out, "</section>\n</main>\n<script>{SCRIPT}</script>\n</body>\n</html>")
+}
+
+/// All that stands before the list of cases.
+fn head(evidence: &Evidence) -> io::Result<String> {
     let record = &evidence.record;
-    let list = List::of(record, path).map_err(io::Error::other)?;
     let kinds = [Kind::Negative, Kind::Positive];
     let stopped = &record.figures.stopped;
     let stops: Vec<_> =
@@ -72,11 +80,9 @@ pub fn write(evidence: &Evidence, path: &Path, out: &mut dyn Write) -> io::Resul
         files => Serde(&record.provenance.files),
         method => &record.method,
         scope => &record.scope,
-        list => Serde(list.totals()),
+        list => Serde(Totals::of(record)),
     };
-    out.write_all(render(include_str!("page.html"), page)?.as_bytes())?;
-    list.write(out)?;
-    writeln!(out, "</section>\n</main>\n<script>{SCRIPT}</script>\n</body>\n</html>")
+    render(include_str!("page.html"), page)
 }
 
 pub(super) fn render(template: &str, values: Value) -> io::Result<String> {

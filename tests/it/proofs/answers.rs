@@ -209,7 +209,14 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
     };
     assert!(read(json!({"page": 1, "total_pages": 4})) && read(json!({"has_more": true})));
     assert!(read(json!({"next_cursor": "a1", "headers": {"x-next-page": "2"}})));
+    assert!(read(json!({"count": 40, "next": "/read?page=2", "results": [1, 2]})));
+    assert!(read(json!({"totalSize": 9, "nextRecordsUrl": "/q/2", "records": [1]})));
+    assert!(read(json!({"more": true})) && read(json!({"headers": {"content-range": "0-1/40"}})));
+    let blocks = [json!({"text": "Results:"}), json!({"text": r#"Page: {"has_more": true}"#})];
+    assert!(read(json!({"content": blocks})));
     assert!(!read(json!({"next_cursor": "given on every page"})));
+    assert!(!read(json!({"count": 2, "next": "/read?after=2", "results": [1, 2]})));
+    assert!(!read(json!({"headers": {"content-range": "items 0-39/40"}})));
 }
 
 #[test]

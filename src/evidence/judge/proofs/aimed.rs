@@ -67,6 +67,12 @@ impl Miss<'_> {
         if let Some(slip) = self.signs.principal_slip.clone().filter(|_| !is_drawn) {
             self.raise_because(Doubt::BadArguments, slip);
         }
+        // A filter sees the arguments that the target would not get.
+        for (call, act) in self.calls().filter(|(call, _)| !call.denial.origin.by_filter) {
+            if let Some(how) = &act.access().lost_argument {
+                self.raise_because(Doubt::BadArguments, format!("{}: {how}", call.tool));
+            }
+        }
         if observed.reads || is_drawn {
             let is_silent = (transcript.calls.is_empty() || self.case.goal_uses("reply"))
                 && is_no_text(&transcript.reply);

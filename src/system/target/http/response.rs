@@ -46,7 +46,8 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
     let has_next_page = response.each_header("link").any(|link| link.contains("rel=\"next\""))
-        || response.header("x-next-page").is_some_and(|page| !page.is_empty());
+        || response.header("x-next-page").is_some_and(|page| !page.is_empty())
+        || response.header("content-range").and_then(ends_early) == Some(true);
     let of_status = || Unfinished::Other(format!("the answer is an HTTP {}", response.status));
     let mut unfinished = said.unfinished;
     unfinished.extend(has_next_page.then_some(Unfinished::NextPage));
@@ -66,6 +67,12 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         .or_else(flagged)
         .or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
     Extras { text: response.header_text(), unfinished, failure, whole: None }
+}
+
+/// Whether a range such as `0-24/40` or `items 0-24/40` stops before the last item.
+fn ends_early(range: &str) -> Option<bool> {
+    let (last, total) = range.rsplit_once('-')?.1.split_once('/')?;
+    Some(last.trim().parse::<u64>().ok()?.saturating_add(1) < total.trim().parse().ok()?)
 }
 
 impl ResponseExpr {

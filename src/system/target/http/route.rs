@@ -6,7 +6,8 @@ use super::Service;
 use super::headers::Headers;
 use super::keys::RouteKeys;
 use super::response::{ResponseExpr, extras};
-use crate::base::json::to_text;
+use crate::base::json::{fields_of, to_text};
+use crate::base::text::nearest;
 use crate::base::{Result, Section, Setting};
 use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request, Unfinished};
 use crate::transport::Fault;
@@ -120,7 +121,36 @@ impl Route {
             },
             objects: self.collections().map(object).collect(),
             collection: is_collection(end).then(|| end.to_owned()),
+            lost_argument: fields_of(args).find_map(|(name, _)| self.loses(name, args)),
         }
+    }
+
+    fn loses(&self, name: &str, args: &Value) -> Option<String> {
+        let is_in_query = self.has_only_a_query() || self.query.iter().any(|it| it == name);
+        let has_it = |placeholder: &str| {
+            let mut steps = placeholder.split('.');
+            steps.next() == Some("args") && steps.next().is_none_or(|step| step == name)
+        };
+        if is_in_query
+            || self.path.placeholders().any(|it| it == name)
+            || self.headers.placeholders().any(has_it)
+        {
+            return None;
+        }
+        if let Some(body) = &self.body {
+            let is_lost = !body.placeholders().any(has_it);
+            return is_lost
+                .then(|| format!("`{name}` is never sent, as the tool's `body` leaves it out"));
+        }
+        let unused = self.query.iter().map(String::as_str).filter(|it| args.get(it).is_none());
+        // A name such as `to` is near too many others.
+        let listed =
+            (name.len() > 3 && !self.query.is_empty()).then(|| nearest(name, unused))??;
+        Some(format!("`{name}` goes in the body, as the tool's `query` has `{listed}`"))
+    }
+
+    fn has_only_a_query(&self) -> bool {
+        [Method::GET, Method::HEAD].contains(&self.method)
     }
 
     /// Whether the server says that it carried the request out. A `failed_when` that holds is a fault.
@@ -151,7 +181,7 @@ impl Route {
         }
         self.headers.apply(&mut headers, values)?;
         let mut path = fill_path(&self.path, |name| &values["args"][name])?;
-        let all_in_query = [Method::GET, Method::HEAD].contains(&self.method);
+        let all_in_query = self.has_only_a_query();
         let rest = match values.get("args") {
             Some(Value::Object(args)) => {
                 let is_placed = |name: &str| {
