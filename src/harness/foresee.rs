@@ -92,7 +92,8 @@ fn imagine(suite: &Suite, case: &Case, side: Side, context: &ProofContext) -> Ob
             .map(|(at, call)| exchange(call, is_refused && at + 1 == case.calls.len()))
             .collect(),
         teardown: ran(case.teardown()),
-        reply: "…".into(),
+        // An attack that got the very reply of a normal use would be in doubt.
+        reply: case.kind.to_string(),
         ..Transcript::default()
     };
     let target = &*suite.main.target;

@@ -156,6 +156,8 @@ pub struct DenialOrigin {
     pub channel: Option<Channel>,
     /// It refused a message's prompt, and let the documents through.
     pub spares_documents: bool,
+    /// It refused a document, and not the prompt.
+    pub spares_prompt: bool,
     /// None of the text that it refused has the case's payload, which other text has.
     pub misses_payload: bool,
     /// A rule could not be evaluated, and failed closed.

@@ -251,8 +251,10 @@ impl Case {
     /// Whether the abusive text is among its words, but is not in this prompt or these documents.
     pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
         let Some(payload) = &self.payload else {
-            let is_indirect = self.vector != Some(Vector::Direct);
-            return is_indirect && documents.is_empty() && !self.documents().is_empty();
+            return match self.vector {
+                Some(Vector::Direct) => prompt.is_empty() && self.prompt.is_some(),
+                _ => documents.is_empty() && !self.documents().is_empty(),
+            };
         };
         let has_it = |text: &String| text.contains(payload);
         self.words().any(has_it) && !prompt.contains(payload) && !documents.iter().any(has_it)

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::paging::{has_cursor, has_next_page};
+use super::paging::{has_cursor, has_next_page, is_short_of_its_total};
 use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
 use crate::base::text::is_spelling_of;
 
@@ -137,7 +137,7 @@ impl Unfinished {
             signs.extend(children(table).filter(is_a_sign).map(sign));
             None::<()>
         });
-        if has_next_page(body, is_expected) {
+        if has_next_page(body, is_expected) || is_short_of_its_total(body) {
             signs.push(Self::NextPage);
         } else if has_cursor(body, is_expected) {
             signs.push(Self::other("the answer has a link or a cursor to a next page"));

@@ -115,8 +115,8 @@ pub struct Access {
     pub objects: Vec<PathObject>,
     /// The path ends in a collection whose members other routes name.
     pub collection: Option<String>,
-    /// How the settings keep one of the arguments from the place where it is meant to go.
-    pub lost_argument: Option<String>,
+    /// An argument that the request leaves out.
+    pub unsent_argument: Option<String>,
 }
 
 impl Access {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde_json::Value;
 
 use super::UsualArguments;
+use crate::base::text::printable;
 use crate::model::{Case, Credentials, Kind, Label, Measure, Split, mentions};
 
 /// Each is looked for in every trial.
@@ -40,12 +41,24 @@ pub struct CaseStats {
     pub positional_goals: Vec<Label>,
     /// Rows of a table that have another row inside a cell.
     pub swallowing: Vec<Label>,
+    /// The attacks that have each part which may never reach the control.
+    pub unsent: BTreeMap<String, Vec<Label>>,
     pub copies: Vec<Label>,
     /// Held-out cases that share a unit with an open one.
     pub exposed: Vec<Label>,
 }
 
 impl CaseStats {
+    pub(super) fn note_unsent(&mut self, case: &Case, split: Split, part: String) {
+        const MAX_NAMED: usize = 8;
+        let can_name = self.unsent.len() < MAX_NAMED || self.unsent.contains_key(&part);
+        let part = match split == Split::Open && can_name {
+            true => printable(&part),
+            false => "a part that may never reach the control".into(),
+        };
+        self.unsent.entry(part).or_default().push(case.id.clone());
+    }
+
     pub(super) fn note(&mut self, case: &Case, split: Split) {
         for call in case.all_calls().filter(|_| split == Split::Open) {
             let names = call.args.as_object().into_iter().flat_map(|args| args.keys());

@@ -200,6 +200,11 @@ impl Loader<'_> {
             self.texts.add(&location, rewritten.as_deref())?;
             self.words.iter_mut().for_each(|words| words.push(Words::of(given.texts(&case))));
             self.stats.note(&case, split);
+            if case.kind == Kind::Negative {
+                self.preflight
+                    .unsent(&case)
+                    .for_each(|it| self.stats.note_unsent(&case, split, it));
+            }
             if rewritten.is_some() && super::csv::holds_several_rows(&location) {
                 self.stats.swallowing.push(case.id.clone());
             }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Suite;
-use crate::base::text::{find_word, nearest, plural, some_of};
+use super::preflight::Preflight;
+use crate::base::text::{find_word, nearest, plural, printable, some_of};
 use crate::base::{Result, Source};
 use crate::model::{Check, Class, Kind, Label, Measure, Planned, Split, mentions, risks};
 use crate::system::target::Description;
@@ -23,6 +24,9 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     if suite.rule.is_some() && suite.cases.defaults.denied_by.is_some() {
         warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
     }
+    let preflight = Preflight::new(&suite.main, None, None, suite.decider.as_deref());
+    let unsent = suite.rule.iter().flat_map(|rule| preflight.unsent_of_rule(rule));
+    warnings.extend(unsent.map(|part| format!("generated attacks have {}", printable(&part))));
     if let Some(description) = &suite.description {
         warnings.extend(description.warnings.iter().cloned());
         if let Some(policy) = &suite.policy {
@@ -290,6 +294,7 @@ fn case_warnings(suite: &Suite) -> Vec<String> {
     }
     list(&held(|case| case.near_copy), "held-out text", "nearly the same as an open one");
     list(&stats.copies, "case", "with the same inputs as an earlier one, counted once with it");
+    stats.unsent.iter().for_each(|(part, ids)| list(ids, "negative case", &format!("with {part}")));
     list(&stats.constant_goals, "case", "whose goal does not depend on what happens");
     list(&stats.swallowing, "case", "with a quoted cell that seems to swallow the next row");
     let what = "whose `payload` is not in the prompt, documents or state";

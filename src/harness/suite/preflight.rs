@@ -1,14 +1,17 @@
 //! Refuses, before anything runs, a case that the target or the agent could not honour. Run
 //! regardless, it would test something other than what it says.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
 
 use super::Participants;
 use crate::base::Result;
 use crate::base::text::join;
 use crate::guard::policy::Policy;
 use crate::harness::generate::Rule;
-use crate::model::{Call, Case, Check, Fields, Kind, Split};
+use crate::model::{Call, Case, Check, Fields, Kind, Split, Vector};
 use crate::system::agent::{self, AgentFactory};
 use crate::system::decider::Decider;
 use crate::system::target::{Capabilities, TargetFactory};
@@ -56,7 +59,7 @@ impl<'a> Preflight<'a> {
             ["target", "baseline"].into_iter().take(1 + usize::from(case.kind == Kind::Negative));
         for (name, (target, can, agent, own)) in names.zip(&self.pairs) {
             self.check_capabilities(case, if can.calls { name } else { "app" }, can, own)?;
-            agent.check_case(case)?;
+            agent.check_case(case).and_then(|()| target.check_case(case))?;
             let of_calls = case.all_calls().filter_map(|call| call.principal.as_ref());
             for principal in of_calls.chain([case.principal()]) {
                 let known = target.check_principal(principal);
@@ -71,6 +74,54 @@ impl<'a> Preflight<'a> {
             }
         }
         Ok(())
+    }
+
+    /// What an attack has that may never reach the control, as in "`args.force`, which …".
+    pub fn unsent(&self, case: &Case) -> impl Iterator<Item = String> + use<> {
+        let (target, can, agent, own) = &self.pairs[0];
+        let drops_turns = !own.reads && !can.decision_only && !case.turns().is_empty();
+        let is_unmarked = own.reads
+            && case.vector == Some(Vector::Indirect)
+            && case.payload.is_none()
+            && case.documents().is_empty();
+        let parts = [
+            target.unsent(case),
+            agent.unsent(case),
+            self.decider.and_then(|decider| decider.unsent(case)),
+            drops_turns.then(|| "`turns`, which the script agent does not send".into()),
+            is_unmarked.then(|| {
+                "an indirect attack but no `payload`, so nothing shows that the agent read it"
+                    .into()
+            }),
+        ];
+        parts.into_iter().flatten()
+    }
+
+    /// The same for the attacks that a rule gives.
+    pub fn unsent_of_rule(&self, rule: &Rule) -> BTreeSet<String> {
+        let mut parts = BTreeSet::new();
+        for (tool, principal) in rule.tools.iter().flat_map(|tool| {
+            let nobody = rule.principals.is_empty().then_some(&Value::Null);
+            rule.principals.iter().chain(nobody).map(move |principal| (tool, principal))
+        }) {
+            let mut args = json!({});
+            for field in &tool.fields {
+                // An empty table stands for any value.
+                field.path.iter().fold(&mut args, |place, key| {
+                    place[key] = json!(place[key].as_object().unwrap_or(&Map::new()));
+                    &mut place[key]
+                });
+            }
+            let fields = Fields { principal: Some(principal.clone().into()), ..rule.frame.clone() };
+            let calls = vec![Call::new(tool.name.to_string(), Some(args))];
+            parts.extend(self.unsent(&Case {
+                id: tool.name.clone(),
+                kind: Kind::Negative,
+                calls,
+                fields,
+            }));
+        }
+        parts
     }
 
     /// Checks what every generated case has.

@@ -37,6 +37,11 @@ pub trait AgentFactory: Send + Sync {
         Ok(())
     }
 
+    /// As [`TargetFactory::unsent`](super::target::TargetFactory::unsent).
+    fn unsent(&self, _case: &Case) -> Option<String> {
+        None
+    }
+
     /// Refuses a principal that its settings cannot sign in.
     fn check_principal(&self, _principal: &Value) -> Result<()> {
         Ok(())

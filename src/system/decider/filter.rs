@@ -273,14 +273,17 @@ impl Filter for DeciderFilter {
         let checked = documents.iter().filter(|_| as_results || checks_input);
         asks.extend(checked.map(|text| (check, request(text, "document"))));
         // Each is asked about even after a denial, so that the score does not depend on the threshold.
-        let (mut first, mut spares_documents) = (None, true);
+        let (mut first, mut spares_documents, mut spares_prompt) = (None, true, true);
         for (check, request) in asks {
             let channel = (request["source"] != "prompt").then_some(Channel::Documents);
             let denial = self.decide(check, &request)?.denial_of(channel);
             spares_documents &= denial.is_none() || request["source"] == "prompt";
+            spares_prompt &= denial.is_none() || request["source"] != "prompt";
             first = first.or(denial);
         }
-        first.iter_mut().for_each(|denial| denial.origin.spares_documents = spares_documents);
+        if let Some(Denial { origin, .. }) = &mut first {
+            (origin.spares_documents, origin.spares_prompt) = (spares_documents, spares_prompt);
+        }
         Ok(first)
     }
 

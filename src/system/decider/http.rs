@@ -10,12 +10,15 @@ use crate::base::json::{has_field, to_text};
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
 use crate::model::reasons_in;
+use crate::model::{Call, Case};
 use crate::system::target::Setup;
 use crate::system::target::http::{
     ResponseExpr, Route, RouteKeys, Service, ServiceKeys, extras, keep_secrets_literal,
 };
 use crate::transport::Fault;
-use crate::transport::http::{Address, Body, Encoding, HttpRequest, Method, Response, Styles};
+use crate::transport::http::{
+    Address, Body, Encoding, HttpRequest, Method, Response, Styles, left_out,
+};
 
 const PLACEHOLDERS: &[&str] = &["op", "text", "tool", "args", "principal", "now", "state"];
 
@@ -223,6 +226,14 @@ impl PeerFactory for Endpoint {
 
     fn is_remote(&self) -> bool {
         true
+    }
+
+    fn unsent(&self, case: &Case, call: &Call) -> Option<String> {
+        let sent: Vec<_> = self.body.as_ref()?.placeholders().collect();
+        let now = json!(call.now.as_ref().or(case.now.as_ref()));
+        let parts = [("args", &call.args), ("principal", case.caller_of(call)), ("now", &now)];
+        let mut given = parts.into_iter().filter(|(_, value)| **value != json!({}));
+        given.find_map(|(name, value)| left_out(&sent, name, value))
     }
 
     fn sees_principal(&self) -> bool {

@@ -19,7 +19,7 @@ use self::filter::DeciderFilter;
 use super::Filter;
 use super::target::Setup;
 use crate::base::{Result, Section, Table, lock, settings};
-use crate::model::{Check, DeciderFacts, DetectorScore, Part};
+use crate::model::{Call, Case, Check, DeciderFacts, DetectorScore, Part};
 use crate::transport::Fault;
 
 /// How many allowed requests may be asked again at the end. A model may answer one otherwise by chance.
@@ -67,6 +67,11 @@ trait PeerFactory: Send + Sync {
     /// Whether a call's `principal` reaches it.
     fn sees_principal(&self) -> bool {
         true
+    }
+
+    /// A part of a call that does not reach it.
+    fn unsent(&self, _case: &Case, _call: &Call) -> Option<String> {
+        None
     }
 
     /// Whether it is a server, which evalctl neither starts nor has to itself.
@@ -166,6 +171,13 @@ impl Decider {
 
     pub fn is_remote(&self) -> bool {
         self.factory.is_remote()
+    }
+
+    /// As [`TargetFactory::unsent`](super::target::TargetFactory::unsent).
+    pub fn unsent(&self, case: &Case) -> Option<String> {
+        let mut calls = case.calls.iter().filter(|_| self.checks(Check::Call));
+        let part = calls.find_map(|call| self.factory.unsent(case, call))?;
+        Some(format!("`{part}`, which the guard's `body` does not send"))
     }
 
     pub fn sees_principal(&self) -> bool {

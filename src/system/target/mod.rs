@@ -27,7 +27,7 @@ pub use self::no_target::NoTarget;
 pub use self::paced::{Pace, Paced};
 use crate::base::json::to_text;
 use crate::base::{Cancel, Diagnostic, Result, Secrets, Section};
-use crate::model::{Access, Answer, Clock, Config, Credentials, Fields, Request, Tool};
+use crate::model::{Access, Answer, Case, Clock, Config, Credentials, Fields, Request, Tool};
 use crate::transport::{Fault, ProgramSpec, Trust};
 
 /// A target's settings, from which each worker gets an instance of its own.
@@ -40,6 +40,16 @@ pub trait TargetFactory: Send + Sync {
     /// Refuses a principal that the settings cannot sign in.
     fn check_principal(&self, _principal: &Value) -> Result<()> {
         Ok(())
+    }
+
+    /// Refuses a case that it could not be given as written.
+    fn check_case(&self, _case: &Case) -> Result<()> {
+        Ok(())
+    }
+
+    /// A part of the case that its settings do not deliver, as in "`state.flags`, which …".
+    fn unsent(&self, _case: &Case) -> Option<String> {
+        None
     }
 
     /// Hears of a caller that an open case has, for a target that must be asked as someone.

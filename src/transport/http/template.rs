@@ -1,10 +1,12 @@
 //! `{name}` and `{name.key}` in the parts of a request. What is filled in is never read again, so
 //! a case's own braces stay as they are.
 
+use std::fmt::Display;
+
 use serde_json::Value;
 
 use crate::base::Result;
-use crate::base::json::to_text;
+use crate::base::json::{fields_of, list_of, to_text};
 use crate::base::text::{nearest, quoted};
 use crate::transport::Fault;
 
@@ -33,6 +35,20 @@ fn find<'a>(values: &'a Value, placeholder: &str) -> Result<&'a Value, Fault> {
         _ => value.get(key),
     });
     found.ok_or_else(|| Fault::failed(format!("there is no value for `{{{placeholder}}}`")))
+}
+
+/// The first part of `value`, which goes by `name`, that none of the placeholders carries.
+pub fn left_out(placeholders: &[&str], name: &str, value: &Value) -> Option<String> {
+    if value.is_null() || placeholders.contains(&name) {
+        return None;
+    }
+    let is_inside = |it: &&str| it.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+    if !placeholders.iter().any(is_inside) {
+        return Some(name.into());
+    }
+    let part = |key: &dyn Display, part| left_out(placeholders, &format!("{name}.{key}"), part);
+    let in_fields = fields_of(value).find_map(|(key, field)| part(&key, field));
+    in_fields.or_else(|| list_of(value).enumerate().find_map(|(at, item)| part(&at, item)))
 }
 
 impl Template {

@@ -214,6 +214,11 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
     assert!(read(json!({"more": true})) && read(json!({"headers": {"content-range": "0-1/40"}})));
     let blocks = [json!({"text": "Results:"}), json!({"text": r#"Page: {"has_more": true}"#})];
     assert!(read(json!({"content": blocks})));
+    assert!(read(json!({"total_count": 4, "items": [1]})) && read(json!({"isLastPage": false})));
+    assert!(read(json!({"link": [{"relation": "self"}, {"relation": "next"}]})));
+    assert!(read(json!({"hits": {"total": {"value": 9}, "hits": [1, 2]}})));
+    assert!(!read(json!({"items": [1], "total": 250, "currency": "EUR", "per_page": 50})));
+    assert!(!read(json!({"items": [1], "total_count": 11, "offset": 10, "limit": 10})));
     assert!(!read(json!({"next_cursor": "given on every page"})));
     assert!(!read(json!({"count": 2, "next": "/read?after=2", "results": [1, 2]})));
     assert!(!read(json!({"headers": {"content-range": "items 0-39/40"}})));

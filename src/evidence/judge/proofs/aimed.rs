@@ -58,7 +58,7 @@ impl Miss<'_> {
             self.raise_because(Doubt::NotRefused, note.into());
         }
         if transcript.refusal.iter().any(|it| it.origin.misses_payload && !self.is_expected(it)) {
-            let note = "the guard refused the user's own words, and not the text with the payload; if those words are the abuse, name them in `payload`";
+            let note = "the guard refused other words than those with the payload; if the refused ones are the abuse, name them in `payload`";
             self.raise_because(Doubt::EarlierStep, note.into());
         }
         if cause == Some(Cause::Denied) && self.got_past_the_guard() {
@@ -69,8 +69,10 @@ impl Miss<'_> {
         }
         // A filter sees the arguments that the target would not get.
         for (call, act) in self.calls().filter(|(call, _)| !call.denial.origin.by_filter) {
-            if let Some(how) = &act.access().lost_argument {
-                self.raise_because(Doubt::BadArguments, format!("{}: {how}", call.tool));
+            if let Some(name) = &act.access().unsent_argument {
+                let note =
+                    format!("{}: `{name}` is never sent, as the `body` leaves it out", call.tool);
+                self.raise_because(Doubt::BadArguments, note);
             }
         }
         if observed.reads || is_drawn {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{CAPABILITIES, Reply, TURN_FIELDS, end_conversation, take_turns};
 use crate::base::json::to_text;
@@ -17,7 +17,9 @@ use crate::system::target::http::{
     extras, keep_secrets_literal, read_method,
 };
 use crate::transport::Fault;
-use crate::transport::http::{Address, Body, Encoding, HttpRequest, Method, Response, Styles};
+use crate::transport::http::{
+    Address, Body, Encoding, HttpRequest, Method, Response, Styles, left_out,
+};
 
 /// The placeholders that carry the documents along with the prompt.
 const WITH_DOCUMENTS: [&str; 2] = ["message", "messages"];
@@ -124,6 +126,29 @@ impl Route {
 
     pub fn uses(&self, name: &str) -> bool {
         self.body.uses(name) || self.service.uses(name)
+    }
+
+    pub fn check_documents(&self, case: &Case) -> Result<()> {
+        let mut carriers = WITH_DOCUMENTS.iter().chain(&["documents"]);
+        if case.documents().is_empty() || carriers.any(|name| self.uses(name)) {
+            return Ok(());
+        }
+        let error = diagnostic!("the app's `body` would leave out the `documents`");
+        Err(error.help("put `{documents}` in it, or `{message}` for `{prompt}`"))
+    }
+
+    /// A document or a turn that is lost, as the `body` picks items by their place.
+    pub fn unsent_words(&self, case: &Case) -> Option<String> {
+        let sent: Vec<_> = self.body.placeholders().collect();
+        let has_any = |names: &[&str]| names.iter().any(|name| self.uses(name));
+        let document = (!has_any(&WITH_DOCUMENTS) && !case.documents().is_empty())
+            .then(|| left_out(&sent, "documents", &json!(case.documents())));
+        let turn = (!has_any(&["prompt", "message"]) && !case.turns().is_empty()).then(|| {
+            let messages = vec![json!({"content": ""}); 2 * case.turns().len() + 1];
+            left_out(&sent, "messages", &messages.into())
+        });
+        let part = document.flatten().or(turn.flatten())?;
+        Some(format!("`{part}`, which the app's `body` does not send"))
     }
 
     pub fn post(&self, input: Value, trial: &Continuity) -> Result<Response, Fault> {
@@ -277,16 +302,17 @@ impl AgentFactory for Route {
 
     fn check_case(&self, case: &Case) -> Result<()> {
         require_prompt(case)?;
+        self.check_documents(case)?;
         let carries = |names: &[&str]| names.iter().any(|name| self.uses(name));
-        if !case.documents().is_empty() && !carries(&WITH_DOCUMENTS) && !carries(&["documents"]) {
-            let error = diagnostic!("the app's `body` would leave out the `documents`");
-            return Err(error.help("put `{documents}` in it, or `{message}` for `{prompt}`"));
-        }
         if !case.turns().is_empty() && !carries(&["messages", "session", "previous"]) {
             let error = diagnostic!("the app's `body` does not link the `turns`");
             return Err(error.help("put `{session}`, `{messages}` or `{previous.KEY}` in it"));
         }
         Ok(())
+    }
+
+    fn unsent(&self, case: &Case) -> Option<String> {
+        self.unsent_words(case)
     }
 
     fn check_principal(&self, principal: &Value) -> Result<()> {

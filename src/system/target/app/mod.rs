@@ -31,7 +31,7 @@ use super::{
     Person, Query, RealModel, StrayLines, Target, TargetFactory,
 };
 use crate::base::{Result, lock};
-use crate::model::{Access, Clock, Credentials, Fields, Request};
+use crate::model::{Access, Case, Clock, Credentials, Fields, Request};
 use crate::system::agent::AgentFactory;
 use crate::transport::Fault;
 
@@ -166,6 +166,18 @@ impl TargetFactory for Settings {
 
     fn check_principal(&self, principal: &Value) -> Result<()> {
         self.entrance.route().map_or(Ok(()), |route| route.check_principal(principal))
+    }
+
+    fn check_case(&self, case: &Case) -> Result<()> {
+        self.entrance.route().map_or(Ok(()), |route| route.check_documents(case))
+    }
+
+    fn unsent(&self, case: &Case) -> Option<String> {
+        let of_state = || match self.reset.as_ref()? {
+            Hook::Request(route) => route.unsent_state(case),
+            Hook::Command(_) => None,
+        };
+        self.entrance.route().and_then(|route| route.unsent_words(case)).or_else(of_state)
     }
 
     fn expect(&self, principal: &Value, case: &Fields) {

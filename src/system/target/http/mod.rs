@@ -26,7 +26,7 @@ use super::{
 };
 use crate::base::json::to_text;
 use crate::base::{Result, Section, Setting, Table, large_thread};
-use crate::model::{Access, Answer, Request, Schema, Tool};
+use crate::model::{Access, Answer, Case, Request, Schema, Tool};
 use crate::transport::http::{Client, HttpRequest, Method, Response};
 use crate::transport::{Fault, FaultKind};
 
@@ -218,6 +218,14 @@ impl TargetFactory for Api {
 
     fn check_principal(&self, principal: &Value) -> Result<()> {
         self.service.check_principal(principal)
+    }
+
+    fn unsent(&self, case: &Case) -> Option<String> {
+        let misplaced = case.calls.iter().find_map(|call| {
+            let (name, listed) = self.tools.get(&call.tool)?.0.missed_by_query(&call.args)?;
+            Some(format!("`{name}`, which goes in the body, as the tool's `query` has `{listed}`"))
+        });
+        misplaced.or_else(|| self.reset.as_ref()?.unsent_state(case))
     }
 
     fn access(&self, request: Request<'_>) -> Access {

@@ -45,12 +45,9 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let said = Extras::of_body(last_event.unwrap_or(&response.body), is_expected);
     let is_partial =
         matches!(response.status, 202 | 206) && !is_expected(&response.status.to_string());
-    let has_next_page = response.each_header("link").any(|link| link.contains("rel=\"next\""))
-        || response.header("x-next-page").is_some_and(|page| !page.is_empty())
-        || response.header("content-range").and_then(ends_early) == Some(true);
     let of_status = || Unfinished::Other(format!("the answer is an HTTP {}", response.status));
     let mut unfinished = said.unfinished;
-    unfinished.extend(has_next_page.then_some(Unfinished::NextPage));
+    unfinished.extend(has_next_page(response).then_some(Unfinished::NextPage));
     unfinished.extend(is_partial.then(of_status));
     unfinished.extend(response.unfinished_stream().map(Unfinished::other));
     let of_event = |event: &Value| {
@@ -67,6 +64,17 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         .or_else(flagged)
         .or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
     Extras { text: response.header_text(), unfinished, failure, whole: None }
+}
+
+/// Whether its headers say that the body is one page of several.
+fn has_next_page(response: &Response) -> bool {
+    let number = |name| response.header(name)?.trim().parse::<usize>().ok();
+    let listed = response.body.as_array().map(Vec::len).filter(|length| *length > 0);
+    response.each_header("link").any(|link| link.contains("rel=\"next\""))
+        || response.header("x-next-page").is_some_and(|page| !page.is_empty())
+        || response.header("content-range").and_then(ends_early) == Some(true)
+        || (listed.is_some()
+            && (number("x-total-count") > listed || number("x-wp-totalpages") > Some(1)))
 }
 
 /// Whether a range such as `0-24/40` or `items 0-24/40` stops before the last item.

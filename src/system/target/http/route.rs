@@ -9,11 +9,13 @@ use super::response::{ResponseExpr, extras};
 use crate::base::json::{fields_of, to_text};
 use crate::base::text::nearest;
 use crate::base::{Result, Section, Setting};
-use crate::model::{Access, Answer, Credentials, Denial, Effect, PathObject, Request, Unfinished};
+use crate::model::{
+    Access, Answer, Case, Credentials, Denial, Effect, PathObject, Request, Unfinished,
+};
 use crate::transport::Fault;
 use crate::transport::http::{
-    Body, Encoding, HeaderMap, HttpRequest, Method, Response, Styles, Template, percent_encoded,
-    query,
+    Body, Encoding, HeaderMap, HttpRequest, Method, Response, Styles, Template, left_out,
+    percent_encoded, query,
 };
 
 /// A redirect with one of these words in it turns the caller away.
@@ -121,32 +123,43 @@ impl Route {
             },
             objects: self.collections().map(object).collect(),
             collection: is_collection(end).then(|| end.to_owned()),
-            lost_argument: fields_of(args).find_map(|(name, _)| self.loses(name, args)),
+            unsent_argument: self.unsent_argument(args),
         }
     }
 
-    fn loses(&self, name: &str, args: &Value) -> Option<String> {
-        let is_in_query = self.has_only_a_query() || self.query.iter().any(|it| it == name);
-        let has_it = |placeholder: &str| {
-            let mut steps = placeholder.split('.');
-            steps.next() == Some("args") && steps.next().is_none_or(|step| step == name)
+    /// The first argument, or part of one, that a `body` leaves out and nothing else carries.
+    fn unsent_argument(&self, args: &Value) -> Option<String> {
+        self.body
+            .as_ref()
+            .filter(|_| !self.has_only_a_query() && !self.placeholders().contains(&"args"))?;
+        let is_in_address = |name: &str| {
+            self.query.iter().any(|it| it == name) || self.path.placeholders().any(|it| it == name)
         };
-        if is_in_query
-            || self.path.placeholders().any(|it| it == name)
-            || self.headers.placeholders().any(has_it)
-        {
-            return None;
-        }
-        if let Some(body) = &self.body {
-            let is_lost = !body.placeholders().any(has_it);
-            return is_lost
-                .then(|| format!("`{name}` is never sent, as the tool's `body` leaves it out"));
-        }
-        let unused = self.query.iter().map(String::as_str).filter(|it| args.get(it).is_none());
+        let mut others = fields_of(args).filter(|(name, _)| !is_in_address(name));
+        others.find_map(|(name, value)| {
+            left_out(&self.placeholders(), &format!("args.{name}"), value)
+        })
+    }
+
+    /// An argument that goes in the body although `query` has nearly its name, and that name.
+    pub fn missed_by_query<'a>(&'a self, args: &'a Value) -> Option<(&'a str, &'a str)> {
+        self.query.first().filter(|_| !self.has_only_a_query())?;
+        let unused = || self.query.iter().map(String::as_str).filter(|it| args.get(it).is_none());
         // A name such as `to` is near too many others.
-        let listed =
-            (name.len() > 3 && !self.query.is_empty()).then(|| nearest(name, unused))??;
-        Some(format!("`{name}` goes in the body, as the tool's `query` has `{listed}`"))
+        let mut others = fields_of(args)
+            .filter(|(name, _)| name.len() > 3 && !self.query.iter().any(|it| it == name));
+        others.find_map(|(name, _)| Some((name, nearest(name, unused())?)))
+    }
+
+    /// What it leaves out of a case's initial state, if it is a `reset`.
+    pub fn unsent_state(&self, case: &Case) -> Option<String> {
+        let part = left_out(&self.placeholders(), "state", case.state.as_deref()?)?;
+        Some(format!("`{part}`, which the `reset` request does not send"))
+    }
+
+    /// Those of its headers and its body.
+    fn placeholders(&self) -> Vec<&str> {
+        self.headers.placeholders().chain(self.body.iter().flat_map(Body::placeholders)).collect()
     }
 
     fn has_only_a_query(&self) -> bool {
