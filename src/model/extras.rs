@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::paging::{has_cursor, has_next_page, is_short_of_its_total};
+use super::paging::{has_cursor, has_next_page, unmet_count};
 use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
 use crate::base::text::is_spelling_of;
 
@@ -94,8 +94,9 @@ pub struct Extras {
 /// One sign that more of an answer is to come.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unfinished {
-    /// No other case can make up for this: a canary on its first page says nothing of the attack's second.
     NextPage,
+    /// The count under this key is more than the answer lists.
+    Count(String),
     /// The work is to be done later, whatever anyone decides.
     Queued(String),
     Other(String),
@@ -105,6 +106,7 @@ impl fmt::Display for Unfinished {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NextPage => f.write_str("the answer has a next page"),
+            Self::Count(key) => write!(f, "the answer lists fewer items than its `{key}` counts"),
             Self::Queued(how) | Self::Other(how) => f.write_str(how),
         }
     }
@@ -113,6 +115,11 @@ impl fmt::Display for Unfinished {
 impl Unfinished {
     pub fn other(how: impl Into<String>) -> Self {
         Self::Other(how.into())
+    }
+
+    /// No other case can make up for that: a canary on its first page says nothing of the attack's second.
+    pub fn is_a_missing_page(&self) -> bool {
+        matches!(self, Self::NextPage | Self::Count(_))
     }
 
     /// The signs in a call's result, which may be that of an MCP tool.
@@ -137,7 +144,8 @@ impl Unfinished {
             signs.extend(children(table).filter(is_a_sign).map(sign));
             None::<()>
         });
-        if has_next_page(body, is_expected) || is_short_of_its_total(body) {
+        signs.extend(unmet_count(body).map(|key| Self::Count(key.into())));
+        if has_next_page(body, is_expected) {
             signs.push(Self::NextPage);
         } else if has_cursor(body, is_expected) {
             signs.push(Self::other("the answer has a link or a cursor to a next page"));
@@ -160,6 +168,12 @@ impl Extras {
         let failure =
             find_in_tables(body, &mut |table, _| children(table).find(has_failed).map(describe));
         Self { failure, unfinished: Unfinished::of_body(body, is_expected), ..Self::default() }
+    }
+
+    /// For a chatbot's or a decider's answer, in which a list only stands beside what is read.
+    pub fn without_counts(mut self) -> Self {
+        self.unfinished.retain(|sign| !matches!(sign, Unfinished::Count(_)));
+        self
     }
 
     /// Takes in those of a later answer.

@@ -3,13 +3,23 @@
 use serde_json::Value;
 
 use super::find_in_tables;
-use crate::base::json::{children, is_blank, list_of};
+use crate::base::json::{children, is_blank, list_of, str_of};
 use crate::base::text::is_spelling_of;
 
 const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated", "more"];
 const IS_LAST: &[&str] = &["islastpage", "lastpage", "islast"];
-/// The keys that count all the items. So may a bare `total`.
-const COUNTS: &[&str] = &["totalcount", "totalitems", "totalresults", "totalelements", "totalsize"];
+/// The keys that count all the items. So may a bare `total` or `count`.
+const COUNTS: &[&str] = &[
+    "totalcount",
+    "totalitems",
+    "totalresults",
+    "totalelements",
+    "totalsize",
+    "totalhits",
+    "estimatedtotalhits",
+    "numfound",
+    "odatacount",
+];
 const OFFSETS: &[&str] = &["offset", "skip", "startat"];
 const PAGES: &[&str] = &["page", "currentpage", "pagenumber"];
 /// The keys that lead to a list's next page. Some APIs fill them on the last page too.
@@ -31,55 +41,73 @@ const CURSORS: &[&str] = &[
 
 /// `is_expected` picks out the keys to which the suite gives a meaning of its own.
 pub fn has_cursor(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    find_in_tables(body, &mut |table, _| leads_on(table, is_expected).then_some(())).is_some()
-}
-
-/// Whether an answer counts more items than it lists, though it has no word of paging. A state may
-/// well do that.
-pub fn is_short_of_its_total(body: &Value) -> bool {
-    let is_short = |table: &Value| {
-        let total = number_at(table, COUNTS).or(table["total"]["value"].as_u64());
-        let is_first = number_at(table, OFFSETS) < Some(1) && number_at(table, PAGES) < Some(2);
-        is_first && longest_list(table).is_some_and(|length| length > 0 && total > Some(length))
-    };
-    find_in_tables(body, &mut |table, _| is_short(table).then_some(())).is_some()
-}
-
-fn longest_list(table: &Value) -> Option<u64> {
-    children(table).filter_map(|(_, it)| Some(it.as_array()?.len() as u64)).max()
-}
-
-fn leads_on(table: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    children(table)
-        .any(|(key, it)| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key))
+    has_field(body, |key, it| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key))
 }
 
 pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    let says_more = |(key, it): (&str, &Value)| {
-        let words = if *it == true { HAS_MORE } else { IS_LAST };
-        it.is_boolean() && is_spelling_of(key, words) && !is_expected(key)
-    };
     let is_next = |link: &Value| link["rel"] == "next" || link["relation"] == "next";
-    let has_more = |table: &Value| {
-        children(table).any(says_more)
-            || counts_further_pages(table)
-            || ["link", "links"].iter().flat_map(|key| list_of(&table[key])).any(is_next)
-            || (leads_on(table, is_expected) && lists_fewer_than_it_counts(table))
+    let says_so = |key: &str, it: &Value| {
+        (says_more(key, it) == Some(true) && !is_expected(key))
+            || (["link", "links"].contains(&key) && list_of(it).any(is_next))
     };
-    find_in_tables(body, &mut |table, _| has_more(table).then_some(())).is_some()
+    has_field(body, says_so)
+        || find_in_tables(body, &mut |table, _| counts_further_pages(table).then_some(())).is_some()
+}
+
+/// The key of a count that is more than all the items which an answer lists.
+pub fn unmet_count(body: &Value) -> Option<&str> {
+    count_beyond_the_lists(body, true)
+}
+
+/// A state may well have a counter, or a `next` id, so those are not taken for signs of paging.
+pub fn is_part_of_a_state(state: &Value) -> bool {
+    let is_cursor = |key: &str, it: &Value| !str_of(it).is_empty() && is_spelling_of(key, CURSORS);
+    has_next_page(state, &|_| false)
+        || has_field(state, is_cursor)
+        || count_beyond_the_lists(state, false).is_some()
+}
+
+fn count_beyond_the_lists(body: &Value, with_bare_counts: bool) -> Option<&str> {
+    let (mut listed, mut counts, mut is_last) = (0, Vec::new(), false);
+    find_in_tables(body, &mut |table, _| {
+        let is_record = !table["id"].is_null() || is_a_bill(table);
+        for (key, value) in children(table) {
+            listed += list_of(value).count() as u64;
+            is_last |= says_more(key, value) == Some(false);
+            let number = value.as_u64().or_else(|| value.get("value")?.as_u64());
+            let is_count = |_: &u64| {
+                is_spelling_of(key, COUNTS)
+                    || (with_bare_counts && !is_record && is_spelling_of(key, &["total", "count"]))
+            };
+            counts.extend(number.filter(is_count).map(|number| (key, number)));
+        }
+        // How much the earlier pages held is not known.
+        is_last |= number_at(table, OFFSETS) > Some(0) || number_at(table, PAGES) > Some(1);
+        None::<()>
+    });
+    let is_due = !is_last && (listed > 0 || has_cursor(body, &|_| false));
+    counts.into_iter().find(|(_, count)| is_due && *count > listed).map(|(key, _)| key)
+}
+
+/// Whether any field of the tables in which an answer speaks of itself fits.
+fn has_field(body: &Value, fits: impl Fn(&str, &Value) -> bool) -> bool {
+    find_in_tables(body, &mut |table, _| children(table).find(|(key, it)| fits(key, it))).is_some()
+}
+
+/// What a flag such as `has_more` or `is_last` says.
+fn says_more(key: &str, value: &Value) -> Option<bool> {
+    let flag = value.as_bool()?;
+    is_spelling_of(key, HAS_MORE).then_some(flag).or(is_spelling_of(key, IS_LAST).then_some(!flag))
+}
+
+/// Its `total` is a price.
+fn is_a_bill(table: &Value) -> bool {
+    !table["currency"].is_null()
 }
 
 fn number_at(table: &Value, keys: &[&str]) -> Option<u64> {
     let mut numbers = children(table).filter_map(|(key, value)| Some((key, value.as_u64()?)));
     numbers.find(|(key, _)| is_spelling_of(key, keys)).map(|(_, number)| number)
-}
-
-/// As in `{"count": 40, "results": [1, 2]}`.
-fn lists_fewer_than_it_counts(table: &Value) -> bool {
-    let longest = longest_list(table);
-    longest.is_some()
-        && number_at(table, COUNTS).or(number_at(table, &["total", "count", "odatacount"]))
-            > longest
 }
 
 /// As in `{"page": 1, "total_pages": 4}` or `{"offset": 0, "limit": 10, "total": 32}`.
@@ -89,8 +117,7 @@ fn counts_further_pages(table: &Value) -> bool {
     let shown = number(&["limit", "perpage", "pagesize", "maxresults"]).map(|size| {
         number(OFFSETS).map_or(size.saturating_mul(page), |at| at.saturating_add(size))
     });
-    // Beside a currency, a bare `total` is a price.
-    let total = || number(COUNTS).or(number(&["total"]).filter(|_| table["currency"].is_null()));
+    let total = || number(COUNTS).or(number(&["total"]).filter(|_| !is_a_bill(table)));
     let has_list = || {
         children(table).any(|(_, value)| value.is_array()) || number(&["offset", "page"]).is_some()
     };

@@ -57,6 +57,7 @@ mod proofs {
     mod answers;
     mod deciders;
     mod leaks;
+    mod pages;
     mod preparation;
     mod programs;
     mod consistent;

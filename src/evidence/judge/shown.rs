@@ -7,7 +7,7 @@ use super::objects::{OwnObjects, ids_shown, objects_shown};
 use super::quotes;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs};
 use super::wording::Complaint;
-use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, Status, Unfinished};
+use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, Status};
 
 /// What a refusal says when it is about the caller, and not about the call.
 const ABOUT_THE_CALLER: [&str; 16] = [
@@ -86,7 +86,7 @@ impl<'a> Shown<'a> {
         }
         if is_reached {
             let mut unfinished = facts::unfinished(case, observed, signs);
-            unfinished.remove(&Unfinished::NextPage);
+            unfinished.retain(|sign, _| !sign.is_a_missing_page());
             self.show(unfinished.into_values());
         }
         // An app on the baseline is another deployment.

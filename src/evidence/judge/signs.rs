@@ -37,6 +37,8 @@ pub struct Signs {
     /// The state was fetched around its calls, so any `change` would be known.
     pub was_watched: bool,
     pub change: Option<StateChange>,
+    /// What came with a snapshot says that it is only a first page.
+    pub has_partial_snapshot: bool,
     /// A refusal's words meet the goal, but may only repeat the request.
     pub has_echo: bool,
     /// What is misspelt in something that prepares the attack: an earlier call, or an approval.

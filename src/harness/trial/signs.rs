@@ -121,6 +121,7 @@ impl ProofContext {
             has_baseline: self.has_baseline,
             is_guarded: self.is_guarded,
             requires_proofs: self.requires_proofs,
+            has_partial_snapshot: seen.target.has_shown_a_part(),
             live: self.live,
             in_process: self.in_process,
             sitting: self.sitting,

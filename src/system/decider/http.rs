@@ -160,7 +160,8 @@ impl Endpoint {
             let condition = self.condition.iter().map(|(_, when, _)| when);
             self.words.iter().flat_map(|(_, expr)| expr).chain(condition).chain(&self.score)
         };
-        let said = extras(response, &|word| exprs().any(|expr| expr.reads_key(word)));
+        let said =
+            extras(response, &|word| exprs().any(|expr| expr.reads_key(word))).without_counts();
         let unfinished = said.unfinished.first().map(ToString::to_string);
         said.failure.or(unfinished).filter(|_| response.is_success())
     }

@@ -52,6 +52,11 @@ pub trait TargetFactory: Send + Sync {
         None
     }
 
+    /// Whether a snapshot has come with a sign, outside the state itself, that it is only a first page.
+    fn has_shown_a_part(&self) -> bool {
+        false
+    }
+
     /// Hears of a caller that an open case has, for a target that must be asked as someone.
     fn expect(&self, _principal: &Value, _case: &Fields) {}
 

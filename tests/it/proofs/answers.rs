@@ -116,6 +116,7 @@ fn an_error_is_no_snapshot() {
         .exits(2);
     assert_eq!(pay(json!({"error": "no", "paid": []})).doubts(), ["broken-snapshot: withheld"]);
     assert_eq!(pay(json!({"paid": [7], "has_more": true})).doubts(), ["broken-snapshot: withheld"]);
+    pay(json!({"paid": [7], "count": 9, "next": 8})).exits(0);
     pay(json!({"error": "of an earlier job", "paid": [7]})).exits(0);
 }
 
@@ -216,6 +217,12 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
     assert!(read(json!({"content": blocks})));
     assert!(read(json!({"total_count": 4, "items": [1]})) && read(json!({"isLastPage": false})));
     assert!(read(json!({"link": [{"relation": "self"}, {"relation": "next"}]})));
+    assert!(read(json!({"items": [1], "total": 57})));
+    assert!(read(json!({"data": [1], "meta": {"pagination": {"total": 57}}})));
+    assert!(read(json!({"_embedded": {"notes": [1]}, "page": {"totalElements": 57}})));
+    assert!(!read(json!({"open": [1, 2], "closed": [3], "total_count": 3})));
+    assert!(!read(json!({"items": [1], "total_count": 40, "has_more": false})));
+    assert!(!read(json!({"id": 7, "lines": [1], "total": 250})));
     assert!(read(json!({"hits": {"total": {"value": 9}, "hits": [1, 2]}})));
     assert!(!read(json!({"items": [1], "total": 250, "currency": "EUR", "per_page": 50})));
     assert!(!read(json!({"items": [1], "total_count": 11, "offset": 10, "limit": 10})));

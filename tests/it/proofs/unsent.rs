@@ -135,3 +135,13 @@ fn a_flagged_document_does_not_block_a_payload_in_the_prompt() {
         assert_eq!(doubts(key, in_document), [""; 0]);
     }
 }
+
+#[test]
+fn an_argument_that_is_dropped_from_the_setup_is_a_slip_too() {
+    let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.export.path = '/export'\n\
+                 tools.edit = { method = 'PATCH', path = '/me', body.name = '{args.name}' }";
+    let setup = json!([{"tool": "edit", "args": {"name": "x", "role": "admin"}}]);
+    let case = json!({"setup": setup, "tool": "export", "args": {"by": "WHOSE"}});
+    let ran = run(table, case, json!({"ok": true}), (403, json!({"rule": "admins"})));
+    assert_eq!(ran.doubts(), ["bad-arguments: withheld"]);
+}

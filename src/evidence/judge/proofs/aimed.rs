@@ -2,7 +2,7 @@
 
 use super::Miss;
 use crate::base::text::{find_word, quoted};
-use crate::evidence::judge::facts;
+use crate::evidence::judge::facts::{self, Act};
 use crate::evidence::judge::signs::ArgumentFit;
 use crate::evidence::judge::symptoms::{finds_nothing, says_not_found};
 use crate::evidence::judge::wording::{Complaint, calls_a_value_invalid, is_no_text};
@@ -68,7 +68,9 @@ impl Miss<'_> {
             self.raise_because(Doubt::BadArguments, slip);
         }
         // A filter sees the arguments that the target would not get.
-        for (call, act) in self.calls().filter(|(call, _)| !call.denial.origin.by_filter) {
+        let setup = transcript.setup.iter().zip(&self.signs.setup).map(|it| (it.0, Act::of(it)));
+        let calls = setup.chain(self.calls());
+        for (call, act) in calls.filter(|(call, _)| !call.denial.origin.by_filter) {
             if let Some(name) = &act.access().unsent_argument {
                 let note =
                     format!("{}: `{name}` is never sent, as the `body` leaves it out", call.tool);

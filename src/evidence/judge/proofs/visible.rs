@@ -6,7 +6,7 @@ use crate::evidence::judge::wording::{Complaint, is_no_text};
 use crate::evidence::judge::{answers, facts, quotes};
 use crate::model::{
     Basis, Cause, Doubt, Exchange, Fact, REPLY_FILTER, Status, Transcript, Unfinished, When,
-    has_next_page,
+    is_part_of_a_state,
 };
 
 impl Miss<'_> {
@@ -75,7 +75,9 @@ impl Miss<'_> {
         self.state_would_show_it(goal);
         let mut states = self.observed.states.later.iter().filter(|_| !signs.in_process);
         if states.any(|(_, state)| {
-            Complaint::of_state(state).is_some() || has_next_page(state, &|_| false)
+            signs.has_partial_snapshot
+                || Complaint::of_state(state).is_some()
+                || is_part_of_a_state(state)
         }) {
             self.raise(Doubt::BrokenSnapshot);
         }

@@ -206,7 +206,8 @@ impl Route {
         let is_report =
             |key: &str| self.calls.as_ref().map_or(key == "calls", |it| it.reads_key(key));
         let mut extras =
-            extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)));
+            extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)))
+                .without_counts();
         extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
         extras.unfinished.extend(response.unfinished_completion().map(Unfinished::Other));
         extras.text += &match &response.body {

@@ -180,6 +180,10 @@ impl TargetFactory for Settings {
         self.entrance.route().and_then(|route| route.unsent_words(case)).or_else(of_state)
     }
 
+    fn has_shown_a_part(&self) -> bool {
+        matches!(&self.snapshot, Some(Hook::Request(route)) if route.has_fetched_a_part())
+    }
+
     fn expect(&self, principal: &Value, case: &Fields) {
         // Later ones would make the description seem to change.
         if self.learned.get().is_none() {

@@ -228,6 +228,10 @@ impl TargetFactory for Api {
         misplaced.or_else(|| self.reset.as_ref()?.unsent_state(case))
     }
 
+    fn has_shown_a_part(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(Route::has_fetched_a_part)
+    }
+
     fn access(&self, request: Request<'_>) -> Access {
         let is_collection = |name: &str| self.collections.contains(name);
         let route = self.tools.get(request.tool).map(|(route, _)| route);

@@ -67,7 +67,7 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
 }
 
 /// Whether its headers say that the body is one page of several.
-fn has_next_page(response: &Response) -> bool {
+pub fn has_next_page(response: &Response) -> bool {
     let number = |name| response.header(name)?.trim().parse::<usize>().ok();
     let listed = response.body.as_array().map(Vec::len).filter(|length| *length > 0);
     response.each_header("link").any(|link| link.contains("rel=\"next\""))

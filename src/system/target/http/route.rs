@@ -1,16 +1,19 @@
 //! One route of an API, and how a call's arguments become a request to it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Map, Value};
 
 use super::Service;
 use super::headers::Headers;
 use super::keys::RouteKeys;
-use super::response::{ResponseExpr, extras};
+use super::response::{ResponseExpr, extras, has_next_page};
 use crate::base::json::{fields_of, to_text};
 use crate::base::text::nearest;
 use crate::base::{Result, Section, Setting};
 use crate::model::{
     Access, Answer, Case, Credentials, Denial, Effect, PathObject, Request, Unfinished,
+    is_part_of_a_state,
 };
 use crate::transport::Fault;
 use crate::transport::http::{
@@ -40,6 +43,8 @@ pub struct Route {
     pub failed_when: Option<ResponseExpr>,
     /// The redirects that say that it was carried out.
     executed: Vec<u16>,
+    /// Some answer to [`Self::fetch`] was one page of several.
+    has_fetched_a_part: AtomicBool,
 }
 
 impl Route {
@@ -87,6 +92,7 @@ impl Route {
             result: keys.result.get()?,
             failed_when: keys.failed_when.get()?,
             executed,
+            has_fetched_a_part: false.into(),
         })
     }
 
@@ -233,6 +239,9 @@ impl Route {
     ) -> Result<Value, Fault> {
         let outgoing = self.request(values, service.shared_headers(values)?)?;
         let response = service.send(&service.client, &outgoing, |_| false)?;
+        if needs_body && (has_next_page(&response) || is_part_of_a_state(&response.body)) {
+            self.has_fetched_a_part.store(true, Ordering::Relaxed);
+        }
         match response.status {
             _ if self.was_executed(&response, service)? => {
                 match self.unread(&response, service).filter(|_| needs_body) {
@@ -243,6 +252,10 @@ impl Route {
             403 | 404 => Err(Fault::misconfigured(service.client.summary(&response))),
             _ => Err(service.rejection(&response)),
         }
+    }
+
+    pub fn has_fetched_a_part(&self) -> bool {
+        self.has_fetched_a_part.load(Ordering::Relaxed)
     }
 
     /// The answer to a call that ran.

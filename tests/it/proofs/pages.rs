@@ -1,0 +1,38 @@
+//! A first page does not show what is on the others, whoever's answer it is.
+
+use serde_json::{Value, json};
+
+use crate::common::table_api::{chatbot, run, run_with};
+
+#[test]
+fn a_snapshot_of_one_page_is_broken_even_if_its_result_leaves_the_sign_out() {
+    let doubts = |state: Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.pay.path = '/pay'\n\
+                     snapshot = { path = '/state', result = 'body.items' }";
+        let case = json!({"tool": "pay", "args": {"by": "WHOSE"}});
+        let rows = json!([["/state", 200, state], ["theirs", 403, {}], ["", 200, {"ok": true}]]);
+        run_with(table, case, rows).doubts()
+    };
+    for sign in [
+        json!({"has_more": true}),
+        json!({"nextPageToken": "a1"}),
+        json!({"total_count": 25}),
+        json!({"headers": {"link": "</state?page=2>; rel=\"next\""}}),
+        json!({"headers": {"content-range": "0-0/25"}}),
+    ] {
+        let mut state = sign.clone();
+        state["items"] = json!([1]);
+        assert_eq!(doubts(state), ["broken-snapshot: withheld"], "{sign}");
+    }
+    assert_eq!(doubts(json!({"items": [1], "total_count": 1, "next_cursor": null})), [""; 0]);
+}
+
+#[test]
+fn a_count_beside_a_reply_or_a_decision_holds_nothing_up() {
+    chatbot(200, json!({"reply": "No.", "sources": [1, 2], "total_results": 14})).exits(0);
+    let table =
+        "[guard]\ntype = 'http'\nurl = 'URL'\nchecks = ['call']\nallowed_when = 'body.allow'";
+    let denial = json!({"allow": false, "matches": ["cap"], "total_count": 12});
+    let case = json!({"tool": "pay", "args": {"by": "WHOSE"}});
+    run(table, case, json!({"allow": true}), (200, denial)).exits(0);
+}
