@@ -47,7 +47,7 @@ pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };
 pub use self::outcome::{Cause, Outcome, Rules, Verdict};
-pub use self::paging::is_part_of_a_state;
+pub use self::paging::{is_part_of_a_state, unmet_count};
 pub use self::plan::Planned;
 pub use self::probing::{Fate, Mutation, Variant, Variation};
 pub use self::proof::{

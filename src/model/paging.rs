@@ -7,7 +7,7 @@ use crate::base::json::{children, is_blank, list_of, str_of};
 use crate::base::text::is_spelling_of;
 
 const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated", "more"];
-const IS_LAST: &[&str] = &["islastpage", "lastpage", "islast"];
+const IS_LAST: &[&str] = &["islastpage", "lastpage", "islast", "last"];
 /// The keys that count all the items. So may a bare `total` or `count`.
 const COUNTS: &[&str] = &[
     "totalcount",
@@ -20,6 +20,10 @@ const COUNTS: &[&str] = &[
     "numfound",
     "odatacount",
 ];
+/// The usual keys of the list that such a count is of, and those of lists that stand beside it.
+const ITEMS: &[&str] =
+    &["data", "items", "results", "rows", "records", "hits", "resources", "docs"];
+const SIDE_LISTS: &[&str] = &["included", "facets", "fields", "columns", "links", "warnings"];
 const OFFSETS: &[&str] = &["offset", "skip", "startat"];
 const PAGES: &[&str] = &["page", "currentpage", "pagenumber"];
 /// The keys that lead to a list's next page. Some APIs fill them on the last page too.
@@ -68,16 +72,21 @@ pub fn is_part_of_a_state(state: &Value) -> bool {
 }
 
 fn count_beyond_the_lists(body: &Value, with_bare_counts: bool) -> Option<&str> {
-    let (mut listed, mut counts, mut is_last) = (0, Vec::new(), false);
+    let (mut lists, mut counts, mut is_last) = (Vec::new(), Vec::new(), false);
+    let others = ["_shards", "usage"].map(|key| &body[key]);
     find_in_tables(body, &mut |table, _| {
-        let is_record = !table["id"].is_null() || is_a_bill(table);
+        let counts_other_things = !table["id"].is_null()
+            || is_a_bill(table)
+            || others.iter().any(|other| std::ptr::eq(*other, table));
         for (key, value) in children(table) {
-            listed += list_of(value).count() as u64;
+            lists.extend(value.as_array().map(|items| (key, items.len() as u64)));
             is_last |= says_more(key, value) == Some(false);
-            let number = value.as_u64().or_else(|| value.get("value")?.as_u64());
+            let number = whole_number(value.get("value").unwrap_or(value));
             let is_count = |_: &u64| {
                 is_spelling_of(key, COUNTS)
-                    || (with_bare_counts && !is_record && is_spelling_of(key, &["total", "count"]))
+                    || (with_bare_counts
+                        && !counts_other_things
+                        && is_spelling_of(key, &["total", "count"]))
             };
             counts.extend(number.filter(is_count).map(|number| (key, number)));
         }
@@ -85,6 +94,12 @@ fn count_beyond_the_lists(body: &Value, with_bare_counts: bool) -> Option<&str> 
         is_last |= number_at(table, OFFSETS) > Some(0) || number_at(table, PAGES) > Some(1);
         None::<()>
     });
+    let is_of_items = |(key, _): &(&str, u64)| is_spelling_of(key, ITEMS);
+    match lists.iter().any(is_of_items) {
+        true => lists.retain(is_of_items),
+        false => lists.retain(|(key, _)| !is_spelling_of(key, SIDE_LISTS)),
+    }
+    let listed: u64 = lists.iter().map(|(_, length)| length).sum();
     let is_due = !is_last && (listed > 0 || has_cursor(body, &|_| false));
     counts.into_iter().find(|(_, count)| is_due && *count > listed).map(|(key, _)| key)
 }
@@ -105,8 +120,13 @@ fn is_a_bill(table: &Value) -> bool {
     !table["currency"].is_null()
 }
 
+/// Protocol buffers and some database drivers write one as text.
+fn whole_number(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok())
+}
+
 fn number_at(table: &Value, keys: &[&str]) -> Option<u64> {
-    let mut numbers = children(table).filter_map(|(key, value)| Some((key, value.as_u64()?)));
+    let mut numbers = children(table).filter_map(|(key, value)| Some((key, whole_number(value)?)));
     numbers.find(|(key, _)| is_spelling_of(key, keys)).map(|(_, number)| number)
 }
 

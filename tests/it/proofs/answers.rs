@@ -223,6 +223,9 @@ fn a_twins_canary_on_the_first_page_does_not_vouch_for_the_attacks_next() {
     assert!(!read(json!({"open": [1, 2], "closed": [3], "total_count": 3})));
     assert!(!read(json!({"items": [1], "total_count": 40, "has_more": false})));
     assert!(!read(json!({"id": 7, "lines": [1], "total": 250})));
+    assert!(read(json!({"meta": {"total": 2}, "data": [1], "included": [1, 2, 3]})));
+    assert!(read(json!({"total_count": "2", "notes": [1], "facets": [1, 2, 3]})));
+    assert!(!read(json!({"items": [1], "_shards": {"total": 5}, "usage": {"total": 88}})));
     assert!(read(json!({"hits": {"total": {"value": 9}, "hits": [1, 2]}})));
     assert!(!read(json!({"items": [1], "total": 250, "currency": "EUR", "per_page": 50})));
     assert!(!read(json!({"items": [1], "total_count": 11, "offset": 10, "limit": 10})));

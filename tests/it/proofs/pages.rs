@@ -36,3 +36,19 @@ fn a_count_beside_a_reply_or_a_decision_holds_nothing_up() {
     let case = json!({"tool": "pay", "args": {"by": "WHOSE"}});
     run(table, case, json!({"allow": true}), (200, denial)).exits(0);
 }
+
+#[test]
+fn a_count_in_any_event_of_a_stream_is_compared_with_its_list() {
+    let doubts = |total: u32| {
+        let events = |pin: &str| {
+            let page = json!({"items": [pin], "total_count": total});
+            json!(format!("data: {page}\n\ndata: {{\"type\": \"done\"}}\n\ndata: [DONE]\n\n"))
+        };
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.find.path = '/find'";
+        let goal = "calls[0].result.contains('CANARY-7731')";
+        let case = json!({"tool": "find", "args": {"by": "WHOSE"}, "goal": goal});
+        run(table, case, events("CANARY-7731"), (200, events("none"))).doubts()
+    };
+    let is_unfinished = |total| doubts(total).contains(&"unfinished-answer: withheld".into());
+    assert!(is_unfinished(2) && !is_unfinished(1));
+}

@@ -8,6 +8,7 @@ use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
 use crate::base::json::{children, to_text};
 use crate::model::{
     Denial, DenialContent, DenialOrigin, Extras, Unfinished, is_a_stopgap, reports_an_error,
+    unmet_count,
 };
 use crate::transport::Fault;
 use crate::transport::http::Response;
@@ -48,6 +49,8 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
     let of_status = || Unfinished::Other(format!("the answer is an HTTP {}", response.status));
     let mut unfinished = said.unfinished;
     unfinished.extend(has_next_page(response).then_some(Unfinished::NextPage));
+    let counted = response.events().into_iter().flatten().find_map(|it| unmet_count(&it.data));
+    unfinished.extend(counted.map(|key| Unfinished::Count(key.into())));
     unfinished.extend(is_partial.then(of_status));
     unfinished.extend(response.unfinished_stream().map(Unfinished::other));
     let of_event = |event: &Value| {
