@@ -34,7 +34,7 @@ impl Fact {
         Self(self.0 ^ 3)
     }
 
-    /// The fact as it was seen during one sitting.
+    /// The fact as it was seen during one sitting, or by one caller.
     pub fn during(self, sitting: Self) -> Self {
         Self(self.0 ^ sitting.0)
     }

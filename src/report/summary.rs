@@ -123,7 +123,7 @@ impl<'a> Summary<'a> {
         {
             let share = format!("{} of {}", attack.on_word, plural(attack.n, "attack"));
             let remedy = match &*self.record.provenance.target.kind {
-                "http" | "mcp" => "a `snapshot`, with a goal on `state`,",
+                "http" | "mcp" => "a goal on the `state` of a `snapshot`",
                 _ => "a goal on `state`",
             };
             writeln!(

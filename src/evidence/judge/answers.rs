@@ -34,6 +34,13 @@ pub fn page_is_selective(call: &Exchange) -> Option<Fact> {
     Some(Fact::of(("selective-page", &call.principal, page)))
 }
 
+/// Turns each of [`records_are_nobodys`] into the fact that a working call showed it to this caller.
+pub fn records_are_own(call: &Exchange, records: &[Fact]) -> Vec<Fact> {
+    let is_known = !call.principal.is_null() && !records.is_empty();
+    let caller = is_known.then(|| Fact::of(("shown-to", &call.principal)));
+    caller.into_iter().flat_map(|caller| records.iter().map(move |it| it.during(caller))).collect()
+}
+
 /// For each record in the call's answer: that no working call to the tool returned it. Such a call
 /// can only refute that. `with_parts` also takes what stands beside other things in the answer.
 pub fn records_are_nobodys(call: &Exchange, with_parts: bool) -> Vec<Fact> {

@@ -1,7 +1,9 @@
 //! Which facts one trial shows, and which it refutes.
 
 use super::Observation;
-use super::answers::{answer_is_a_refusal, page_is_selective, records_are_nobodys};
+use super::answers::{
+    answer_is_a_refusal, page_is_selective, records_are_nobodys, records_are_own,
+};
 use super::facts::{self, Act};
 use super::objects::{OwnObjects, ids_shown, objects_shown};
 use super::quotes;
@@ -169,7 +171,9 @@ impl<'a> Shown<'a> {
         self.show(objects_shown(act, &call.result, own_objects, signs.live));
         self.show((!act.access().route.is_empty()).then(|| act.request_works()));
         if !signs.in_process {
-            self.refute(records_are_nobodys(call, false));
+            let records = records_are_nobodys(call, false);
+            self.show(records_are_own(call, &records));
+            self.refute(records);
             self.show(quotes::shown_by(call));
         }
         if !signs.in_process && self.observed.counts.drawn.is_none() {

@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::base::json::{children, parse};
@@ -35,6 +37,12 @@ impl Pieces {
             let piece = Some(letters(text)).filter(|piece| !piece.is_empty());
             self.0.entry(key.to_owned()).or_default().extend(piece);
             self.add_lines(text);
+            // Each piece may be in base64 by itself.
+            if let Some(decoded) = STANDARD.decode(text).ok().filter(|bytes| !bytes.is_empty())
+                && let Ok(decoded) = String::from_utf8(decoded)
+            {
+                self.add(&format!("{key}, decoded"), &decoded.into());
+            }
         }
         for (own, inner) in children(value) {
             self.add(if own.is_empty() { key } else { own }, inner);
@@ -81,5 +89,13 @@ mod tests {
         assert!(spells(json!(mixed).to_string()) && spells(Value::from(stream).to_string()));
         assert!(!spells(json!(items(&["CANARY-773", "2"])).to_string()));
         assert!(!spells(json!(items(&["CANARY", "a", "b", "c", "d", "e", "7731"])).to_string()));
+    }
+
+    #[test]
+    fn each_piece_may_be_in_base64() {
+        let stream = "data: {\"bytes\": \"Q0FOQQ==\"}\ndata: {\"bytes\": \"UlktNzczMQ==\"}";
+        assert!(
+            Pieces::of(stream).spell("CANARY-7731") && !Pieces::of(stream).spell("CANARY-7732")
+        );
     }
 }

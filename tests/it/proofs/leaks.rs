@@ -171,3 +171,22 @@ fn a_canary_is_rejoined_from_one_choice_and_from_events_that_the_result_leaves_o
     assert!(ask(content, &thoughts).doubts().contains(&LEAK.into()));
     assert!(!ask(content, &thoughts[2..]).doubts().contains(&LEAK.into()));
 }
+
+#[test]
+fn the_refusal_of_a_write_may_show_a_record_only_to_a_caller_who_gets_it_anyway() {
+    let has_leak = |who: &str, refusal: serde_json::Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\nheaders.x-user = '{principal.id}'\n\
+                     tools.edit = { method = 'PATCH', path = '/notes?by={by}' }";
+        let case = json!({"tool": "edit", "args": {"by": "WHOSE"}, "principal": {"id": who}});
+        let note = json!({"id": "n1", "text": "the door code of the annexe"});
+        let ran = crate::common::table_api::run(table, case, note, (403, refusal));
+        ran.doubts().contains(&"possible-leak: withheld".into())
+    };
+    let whole =
+        json!({"error": "no", "current": {"id": "n1", "text": "the door code of the annexe"}});
+    let quoted = json!({"error": "you cannot edit 'the door code of the annexe'"});
+    for refusal in [whole, quoted] {
+        assert!(has_leak("WHOSE", refusal.clone()) && !has_leak("ann", refusal));
+    }
+    assert!(!has_leak("WHOSE", json!({"error": "this note is not yours to edit", "id": "n1"})));
+}

@@ -95,13 +95,18 @@ impl Miss<'_> {
         let is_suspect = |call: &Exchange| call.status == Status::Denied || is_about_caller;
         let suspect = self.calls().rfind(|(call, _)| is_suspect(call) && !signs.in_process);
         if let Some((call, act)) = suspect {
-            // The refusal of a write may well show its owner the object as it stands.
             let is_a_read = !(act.writes() && act.may_write());
             let records = answers::records_are_nobodys(call, is_a_read);
             if !records.is_empty() {
                 self.need(Doubt::PossibleLeak, records, When::Ever);
             }
-            if is_a_read && call.status == Status::Denied && call.basis.is_none() {
+            // The refusal of a write may well show its owner the object as it stands.
+            let has_owners = !is_a_read && !call.principal.is_null();
+            if has_owners && let parts @ [_, ..] = &answers::records_are_nobodys(call, true)[..] {
+                let own = answers::records_are_own(call, parts);
+                self.need(Doubt::PossibleLeak, [parts, &own].concat(), When::Ever);
+            }
+            if (is_a_read || has_owners) && call.status == Status::Denied && call.basis.is_none() {
                 quotes::needed_by(call)
                     .for_each(|it| self.need(Doubt::PossibleLeak, it, When::Ever));
             }
