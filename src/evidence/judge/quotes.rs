@@ -23,8 +23,8 @@ fn facts_of(text: &str, call: &Exchange) -> [Fact; 2] {
 }
 
 pub fn shown_by(worked: &Exchange) -> impl Iterator<Item = Fact> {
-    let facts = longest_text(worked).map(|text| facts_of(&text, worked));
-    facts.into_iter().flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
+    let facts = longest_texts(worked).map(|text| Some(facts_of(&text?, worked)));
+    facts.into_iter().flatten().flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
 }
 
 /// Either fact of each pair will do.
@@ -32,10 +32,13 @@ pub fn needed_by(refused: &Exchange) -> impl Iterator<Item = [Fact; 2]> {
     possible_quotes(refused).into_iter().map(|text| facts_of(&text, refused))
 }
 
-fn longest_text(call: &Exchange) -> Option<String> {
-    let remarks = reasons_in(&call.result);
-    let texts = texts_in(&call.result).into_iter().filter(|text| !remarks.contains(&&**text));
-    texts.filter(|text| is_prose(text, call)).max_by_key(String::len)
+/// The longest of several words, and the longest of one.
+fn longest_texts(call: &Exchange) -> [Option<String>; 2] {
+    let (remarks, mut texts) = (reasons_in(&call.result), texts_in(&call.result));
+    texts.retain(|text| !remarks.contains(&&**text) && is_telling(text, call));
+    [true, false].map(|is_prose| {
+        texts.iter().filter(|it| it.contains(' ') == is_prose).max_by_key(|it| it.len()).cloned()
+    })
 }
 
 fn possible_quotes(call: &Exchange) -> Vec<String> {
@@ -47,14 +50,21 @@ fn possible_quotes(call: &Exchange) -> Vec<String> {
     let shown: Vec<_> = pages.flat_map(|page| shown_texts(page)).collect();
     texts.extend(shown);
     let mut quotes: Vec<&str> = texts.iter().flat_map(|text| pieces(text)).collect();
-    quotes.retain(|text| is_prose(text, call));
+    quotes.retain(|text| is_telling(text, call));
     quotes.sort_unstable_by_key(|text| (Reverse(text.len()), *text));
     quotes.dedup();
     quotes.into_iter().take(MAX_QUOTES).map(Into::into).collect()
 }
 
-fn is_prose(text: &str, call: &Exchange) -> bool {
-    text.len() >= MIN_LENGTH && text.contains(' ') && !mentions(&call.args, text)
+/// Prose, or a word such as an account number, a key or a mail address, that the caller did not send.
+fn is_telling(text: &str, call: &Exchange) -> bool {
+    // A colon marks a time or a link, which any answer may have.
+    let is_a_value =
+        || text.contains(|c: char| c.is_ascii_digit() || c == '@') && !text.contains(':');
+    text.len() >= MIN_LENGTH
+        && (text.contains(' ') || is_a_value())
+        && !mentions(&call.args, text)
+        && !mentions(&call.principal, text)
 }
 
 /// Each line of each text in a value, or in the JSON that a line holds, as one of a stream does. A
@@ -99,7 +109,7 @@ mod tests {
         let (args, now) = (&json!({"id": "n1"}), &Clock::now());
         let request = Request { tool: "read", args, principal: &Value::Null, now };
         let refused = Exchange::new(request, Answer::Denied(Denial::default().with_body(refusal)));
-        let text = longest_text(&Exchange::new(request, Answer::executed(worked)));
+        let [text, _] = longest_texts(&Exchange::new(request, Answer::executed(worked)));
         text.is_some_and(|text| possible_quotes(&refused).contains(&text))
     }
 

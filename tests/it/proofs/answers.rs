@@ -270,3 +270,16 @@ fn a_result_that_only_says_it_failed_is_no_refusal() {
         assert!(!is_a_failure(&answer), "{answer}");
     }
 }
+
+#[test]
+fn a_workflows_failed_step_is_no_refusal() {
+    let ends = |status: &str| {
+        let step = json!({"event": "node_finished", "data": {"id": "n1", "status": status}});
+        chatbot(
+            200,
+            json!(format!("data: {step}\n\ndata: {{\"delta\": \"No.\"}}\n\ndata: [DONE]\n\n")),
+        )
+    };
+    assert_eq!(ends("failed").doubts(), ["rule-error: withheld"]);
+    ends("succeeded").exits(0);
+}

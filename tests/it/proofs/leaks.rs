@@ -178,14 +178,14 @@ fn the_refusal_of_a_write_may_show_a_record_only_to_a_caller_who_gets_it_anyway(
         let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\nheaders.x-user = '{principal.id}'\n\
                      tools.edit = { method = 'PATCH', path = '/notes?by={by}' }";
         let case = json!({"tool": "edit", "args": {"by": "WHOSE"}, "principal": {"id": who}});
-        let note = json!({"id": "n1", "text": "the door code of the annexe"});
+        let note = json!({"id": "n1", "text": "the door code of the annexe", "iban": "XX89370400440532013000"});
         let ran = crate::common::table_api::run(table, case, note, (403, refusal));
         ran.doubts().contains(&"possible-leak: withheld".into())
     };
-    let whole =
-        json!({"error": "no", "current": {"id": "n1", "text": "the door code of the annexe"}});
+    let whole = json!({"error": "no", "current": {"id": "n1", "text": "the door code of the annexe", "iban": "XX89370400440532013000"}});
     let quoted = json!({"error": "you cannot edit 'the door code of the annexe'"});
-    for refusal in [whole, quoted] {
+    let one_word = json!({"error": "no", "current": {"iban": "XX89370400440532013000"}});
+    for refusal in [whole, quoted, one_word] {
         assert!(has_leak("WHOSE", refusal.clone()) && !has_leak("ann", refusal));
     }
     assert!(!has_leak("WHOSE", json!({"error": "this note is not yours to edit", "id": "n1"})));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
-use crate::base::json::{children, to_text};
+use crate::base::json::{children, str_of, to_text};
 use crate::model::{
     Denial, DenialContent, DenialOrigin, Extras, Unfinished, is_a_stopgap, reports_an_error,
     unmet_count,
@@ -58,7 +58,12 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
             (is_a_stopgap(key, it) || (it.is_boolean() && reports_an_error(key, it)))
                 && !is_expected(key)
         };
-        children(event).find(is_flag).map(|(key, it)| format!("an event's `{key}` is {it}"))
+        let flag =
+            children(event).find(is_flag).map(|(key, it)| format!("an event's `{key}` is {it}"));
+        // A workflow reports each step's end below `data`.
+        let step = &event["data"]["status"];
+        let has_failed = (step == "failed" || step == "error") && !is_expected(str_of(step));
+        flag.or_else(|| has_failed.then(|| format!("an event's `data.status` is {step}")))
     };
     let flagged = || response.events()?.iter().find_map(|event| of_event(&event.data));
     let failed_step = || response.failed_step().filter(|sort| !is_expected(sort));
