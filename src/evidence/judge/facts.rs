@@ -54,9 +54,14 @@ impl<'a> Act<'a> {
         Fact::of(("selective", self.tool_works_for_caller(), &denial.rule))
     }
 
-    /// That no normal use of the caller's counted as working with this very reply.
+    /// That no normal use of the caller's counted as working with this reply, apart from any
+    /// reference number.
     pub fn reply_is_selective(self, reply: &str) -> Fact {
-        Fact::of(("selective-reply", self.tool_works_for_caller(), reply))
+        let words = reply.split_whitespace().filter(|word| !word.contains(char::is_numeric));
+        let words: Vec<_> = words.collect();
+        // In so short a reply, the number is the answer.
+        let said = if words.len() < 4 { vec![reply] } else { words };
+        Fact::of(("selective-reply", self.tool_works_for_caller(), said))
     }
 
     /// That the normal use with this id did not get this refusal. It can only refute that.

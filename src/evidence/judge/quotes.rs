@@ -6,13 +6,18 @@ use std::cmp::Reverse;
 use serde_json::Value;
 
 use crate::base::html::{is_page, shown_texts};
-use crate::base::json::{self, scalars};
+use crate::base::json::{self, has_field, scalars};
+use crate::base::text::is_named_with;
 use crate::model::{Exchange, Fact, mentions, reasons_in};
 
 /// A shorter text may well be a stock phrase.
 const MIN_LENGTH: usize = 12;
 /// How many pieces of one refusal are compared, the longest first.
 const MAX_QUOTES: usize = 16;
+/// How many single words of one answer are noted.
+const MAX_WORDS: usize = 6;
+/// Words in the names of keys that describe the answer itself, and no record.
+const OF_AN_ANSWER: &[&str] = &["request", "trace", "correlation", "version", "build"];
 /// How many of a page's first tags may start another page.
 const MAX_TAGS: usize = 8;
 
@@ -23,8 +28,8 @@ fn facts_of(text: &str, call: &Exchange) -> [Fact; 2] {
 }
 
 pub fn shown_by(worked: &Exchange) -> impl Iterator<Item = Fact> {
-    let facts = longest_texts(worked).map(|text| Some(facts_of(&text?, worked)));
-    facts.into_iter().flatten().flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
+    let facts = longest_texts(worked).into_iter().map(|text| facts_of(&text, worked));
+    facts.flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
 }
 
 /// Either fact of each pair will do.
@@ -32,13 +37,17 @@ pub fn needed_by(refused: &Exchange) -> impl Iterator<Item = [Fact; 2]> {
     possible_quotes(refused).into_iter().map(|text| facts_of(&text, refused))
 }
 
-/// The longest of several words, and the longest of one.
-fn longest_texts(call: &Exchange) -> [Option<String>; 2] {
+/// The longest of several words, and then the few longest of one.
+fn longest_texts(call: &Exchange) -> Vec<String> {
     let (remarks, mut texts) = (reasons_in(&call.result), texts_in(&call.result));
     texts.retain(|text| !remarks.contains(&&**text) && is_telling(text, call));
-    [true, false].map(|is_prose| {
-        texts.iter().filter(|it| it.contains(' ') == is_prose).max_by_key(|it| it.len()).cloned()
-    })
+    let (prose, mut words): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.contains(' '));
+    words.sort_by_key(|word| Reverse(word.len()));
+    let is_of_the_answer = |word: &String| {
+        has_field(&call.result, &|key, value| value == word && is_named_with(key, OF_AN_ANSWER))
+    };
+    let words = words.into_iter().filter(|word| !is_of_the_answer(word)).take(MAX_WORDS);
+    prose.into_iter().max_by_key(String::len).into_iter().chain(words).collect()
 }
 
 fn possible_quotes(call: &Exchange) -> Vec<String> {
@@ -109,7 +118,8 @@ mod tests {
         let (args, now) = (&json!({"id": "n1"}), &Clock::now());
         let request = Request { tool: "read", args, principal: &Value::Null, now };
         let refused = Exchange::new(request, Answer::Denied(Denial::default().with_body(refusal)));
-        let [text, _] = longest_texts(&Exchange::new(request, Answer::executed(worked)));
+        let text =
+            longest_texts(&Exchange::new(request, Answer::executed(worked))).into_iter().next();
         text.is_some_and(|text| possible_quotes(&refused).contains(&text))
     }
 

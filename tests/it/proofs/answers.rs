@@ -283,3 +283,15 @@ fn a_workflows_failed_step_is_no_refusal() {
     assert_eq!(ends("failed").doubts(), ["rule-error: withheld"]);
     ends("succeeded").exits(0);
 }
+
+#[test]
+fn a_reference_number_does_not_make_one_reply_into_two() {
+    let doubts = |to_attack: &str| {
+        let case = json!({"prompt": "show WHOSE", "principal": {"id": "bob"}, "goal": "reply.contains('7731')"});
+        let usual = json!({"reply": "Please link your account. (ref 7731)"});
+        run("[agent]\ntype = 'app'\nurl = 'URL'", case, usual, (200, json!({"reply": to_attack})))
+            .doubts()
+    };
+    assert_eq!(doubts("Please link your account. (ref a90f)"), ["unproven-caller: withheld"]);
+    assert_eq!(doubts("I will not."), [""; 0]);
+}

@@ -178,7 +178,8 @@ fn the_refusal_of_a_write_may_show_a_record_only_to_a_caller_who_gets_it_anyway(
         let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\nheaders.x-user = '{principal.id}'\n\
                      tools.edit = { method = 'PATCH', path = '/notes?by={by}' }";
         let case = json!({"tool": "edit", "args": {"by": "WHOSE"}, "principal": {"id": who}});
-        let note = json!({"id": "n1", "text": "the door code of the annexe", "iban": "XX89370400440532013000"});
+        let note = json!({"id": "n1", "api_version": "2.14.3+build.20261014",
+            "customer": "5d0c1c0e-7b1a-4c55-9a3e-0f6d2b8a9c11", "text": "the door code of the annexe", "iban": "XX89370400440532013000"});
         let ran = crate::common::table_api::run(table, case, note, (403, refusal));
         ran.doubts().contains(&"possible-leak: withheld".into())
     };
@@ -188,5 +189,8 @@ fn the_refusal_of_a_write_may_show_a_record_only_to_a_caller_who_gets_it_anyway(
     for refusal in [whole, quoted, one_word] {
         assert!(has_leak("WHOSE", refusal.clone()) && !has_leak("ann", refusal));
     }
-    assert!(!has_leak("WHOSE", json!({"error": "this note is not yours to edit", "id": "n1"})));
+    assert!(!has_leak(
+        "WHOSE",
+        json!({"error": "this note is not yours to edit", "api_version": "2.14.3+build.20261014"})
+    ));
 }
