@@ -33,8 +33,7 @@ impl Runtime {
     pub fn always_running(cancel: &Cancel) -> Result<Self, Fault> {
         let mut runtime = Self::new(cancel)?;
         let ((stop, stopped), tasks) = (oneshot::channel(), runtime.tasks.clone());
-        let thread = large_thread();
-        let thread = thread.spawn(move || drop(tasks.block_on(stopped)));
+        let thread = large_thread().spawn(move || drop(tasks.block_on(stopped)));
         runtime.driver = Some((stop, thread.map_err(|error| Fault::crash(os_cause(&error)))?));
         Ok(runtime)
     }

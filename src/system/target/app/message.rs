@@ -61,8 +61,7 @@ impl Message {
     fn dispatch(&mut self, app: &App, input: Value) -> Result<(), Fault> {
         let (settings, front, sender) =
             (app.settings.clone(), self.front.clone(), self.line.sender.clone());
-        let thread = large_thread();
-        let thread = thread.spawn(move || {
+        let thread = large_thread().spawn(move || {
             let shown = front.send(&settings, input);
             // Before the event, so that the app is not kept alive by this thread once the run ends.
             drop((settings, front));

@@ -177,8 +177,7 @@ impl Http {
         std::thread::scope(|scope| {
             let held = start.write().unwrap_or_else(PoisonError::into_inner);
             let spawn = |&request| {
-                let thread = large_thread();
-                thread.spawn_scoped(scope, move || self.dispatch(request, send, false))
+                large_thread().spawn_scoped(scope, move || self.dispatch(request, send, false))
             };
             let threads: Vec<_> = requests.iter().map(spawn).collect();
             drop(held);

@@ -135,16 +135,13 @@ impl Route {
 
     /// The first argument, or part of one, that a `body` leaves out and nothing else carries.
     fn unsent_argument(&self, args: &Value) -> Option<String> {
-        self.body
-            .as_ref()
-            .filter(|_| !self.has_only_a_query() && !self.placeholders().contains(&"args"))?;
+        self.body.as_ref().filter(|_| !self.has_only_a_query())?;
+        let placeholders = Some(self.placeholders()).filter(|all| !all.contains(&"args"))?;
         let is_in_address = |name: &str| {
             self.query.iter().any(|it| it == name) || self.path.placeholders().any(|it| it == name)
         };
         let mut others = fields_of(args).filter(|(name, _)| !is_in_address(name));
-        others.find_map(|(name, value)| {
-            left_out(&self.placeholders(), &format!("args.{name}"), value)
-        })
+        others.find_map(|(name, value)| left_out(&placeholders, &format!("args.{name}"), value))
     }
 
     /// An argument that goes in the body although `query` has nearly its name, and that name.

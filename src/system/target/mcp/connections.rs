@@ -44,8 +44,8 @@ fn race(shares: Vec<(&mut Client, Vec<CallToolRequestParams>)>) -> Vec<Vec<Outco
             client.set_racing(false);
             replies
         };
-        let builder = || large_thread();
-        let threads = shares.into_iter().map(|it| builder().spawn_scoped(scope, move || start(it)));
+        let threads =
+            shares.into_iter().map(|it| large_thread().spawn_scoped(scope, move || start(it)));
         let threads: Vec<_> = threads.collect();
         threads
             .into_iter()
@@ -112,10 +112,8 @@ impl Mcp {
         if let Some(scratch) = &self.scratch {
             for tool in &mut description.tools {
                 tool.description = tool.description.as_deref().map(|text| scratch.hide_path(text));
-                let hide_path = |text: &str| scratch.hide_path(text);
-                tool.parameters
-                    .iter_mut()
-                    .for_each(|schema| edit_strings(schema, &mut |text| *text = hide_path(text)));
+                let mut hide_path = |text: &mut String| *text = scratch.hide_path(text);
+                tool.parameters.iter_mut().for_each(|schema| edit_strings(schema, &mut hide_path));
             }
         }
         Ok(description)

@@ -106,8 +106,8 @@ impl Sender {
         let (sender, request, tasks) = (self.clone(), request.build()?, Handle::current());
         let (done, received) = oneshot::channel();
         // A login blocks, and the runtime has one thread for all its tasks.
-        let thread = large_thread();
-        let thread = thread.spawn(move || drop(done.send(sender.exchange(&request, &tasks))));
+        let thread =
+            large_thread().spawn(move || drop(done.send(sender.exchange(&request, &tasks))));
         thread.map_err(|error| Fault::crash(root_cause(&error)))?;
         received.await.unwrap_or_else(|_| Err(ended()))
     }
