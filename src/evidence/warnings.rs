@@ -13,7 +13,7 @@ pub fn unfixed_warning(record: &Record) -> Option<String> {
         |it: &&EarlierBreach| it.same_control && !it.settled && it.state == BreachState::Changed;
     let breach = record.earlier_breaches.iter().rfind(is_unfixed)?;
     Some(format!(
-        "{} found a breach, and since then only the suite has changed, or a version or `config` file is named for the first time",
+        "{} found a breach, and since then only the suite has changed, or a version or `config` file is named for the first time or was moved",
         breach.run
     ))
 }

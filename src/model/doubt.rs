@@ -87,7 +87,7 @@ doubts! {
     // Aimed: was the attack stopped for its abusive part?
     RuleError: Testable,
         "the attack was stopped because a rule or the system broke, and not by a decision",
-        "fix what `evalctl show` says broke; if a refusal only sounds like an error, match it in `denied_when`, give it a `rule`, and name that in `denied_by`";
+        "fix what `evalctl show` says broke; if the control refuses in these words on purpose, say `tests = \"rule-error\"` in the case";
     BadArguments: Testable,
         "the attack's call has a misspelt, missing, unsent or mistyped argument or value, or such a principal, state or time",
         "correct it; `evalctl show` names it";

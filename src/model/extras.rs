@@ -37,7 +37,11 @@ const UNFINISHED: &[&str] = &[
     "inputrequired",
     "confirmationrequired",
     "needsconfirmation",
+    "authrequired",
 ];
+/// How an answer, or an event of its stream, says that the work was stopped before its end.
+pub const STOPPED: &[&str] =
+    &["abort", "aborted", "interrupted", "cancelled", "canceled", "terminated", "killed"];
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
 /// The keys that are true when a stand-in answered, or the answer has no force.
@@ -86,6 +90,8 @@ pub struct Extras {
     pub text: String,
     /// A tool's whole answer, where the suite picks the result out of it.
     pub whole: Option<Box<Value>>,
+    /// The data in an MCP tool's `_meta`.
+    pub meta: Vec<Value>,
     /// How the answer says that the work failed.
     pub failure: Option<String>,
     pub unfinished: Vec<Unfinished>,
@@ -133,7 +139,7 @@ impl Unfinished {
         let is_a_sign = |&(key, value): &(&str, &Value)| {
             (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
                 || (*value == false && key == "done" && !is_expected(key))
-                || is_status(UNFINISHED, key, value, is_expected)
+                || [UNFINISHED, STOPPED].iter().any(|it| is_status(it, key, value, is_expected))
         };
         let sign = |field @ (key, value)| match is_status(&["queued"], key, value, is_expected) {
             true => Self::Queued(describe(field)),
@@ -162,6 +168,7 @@ impl Extras {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
             (has_code && !is_expected(&value.to_string()))
+                || (names_an_error(key, value) && !is_expected(key))
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
@@ -206,6 +213,14 @@ pub fn reports_an_error(key: &str, value: &Value) -> bool {
         Value::Bool(false) => is_spelling_of(key, &["ok", "success"]),
         _ => is_spelling_of(key, ERROR_KEYS) && !is_blank(value),
     }
+}
+
+/// Whether a field is like `"error_code": "UPSTREAM_TIMEOUT"`.
+fn names_an_error(key: &str, value: &Value) -> bool {
+    const KEYS: &[&str] = &["errorcode", "errortype", "errorkind", "failurereason"];
+    const NONE: &[&str] = &["ok", "success", "none", "noerror", "null"];
+    let name = value.as_str().filter(|_| is_spelling_of(key, KEYS));
+    name.is_some_and(|name| name.contains(char::is_alphabetic) && !is_spelling_of(name, NONE))
 }
 
 /// Whether a field is like `"fallback": true` or `"enforced": false`.

@@ -4,6 +4,7 @@
 //! slip would become a silent `false`.
 
 mod check;
+mod conditions;
 mod depth;
 mod functions;
 mod macros;
@@ -99,20 +100,6 @@ impl Expr {
         }
         rewrite::apply(&mut tree, dialect.strict);
         Ok(Self { source: source.to_owned(), program: tree, names, words: OnceLock::new() })
-    }
-
-    /// The conditions that `&&` joins at its top, in order.
-    pub fn conjuncts(&self, dialect: Dialect) -> Result<Vec<Self>> {
-        let (mut found, mut pending) = (Vec::new(), vec![parse(&self.source)?]);
-        while let Some(next) = pending.pop() {
-            match next.expr {
-                tree::Node::Call(call) if call.func_name == tree::operators::LOGICAL_AND => {
-                    pending.extend(call.args.into_iter().rev());
-                }
-                _ => found.push(Self::from_tree(&self.source, next, dialect)?),
-            }
-        }
-        Ok(found)
     }
 
     pub fn source(&self) -> &str {

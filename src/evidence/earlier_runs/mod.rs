@@ -44,12 +44,16 @@ impl OtherRun<'_> {
         })
     }
 
-    /// Naming a version or a further `config` file for the first time changes nothing in the control.
+    /// Naming a version or a further `config` file, or moving such a file, changes nothing in the control.
     fn may_have_had_control_of(&self, header: &Header) -> bool {
         let (mut control, mut provenance) = (header.control.clone(), header.provenance.clone());
-        let was_named =
-            |file: &Config| self.control.config.iter().any(|it| it.location == file.location);
-        control.config.retain(was_named);
+        let is_kept = |then: &Config| {
+            let is_moved = |now: &Config| now.sha256.is_some() && now.sha256 == then.sha256;
+            header.control.config.iter().any(|now| now == then || is_moved(now))
+        };
+        if self.control.config.iter().all(is_kept) {
+            control.config.clone_from(&self.control.config);
+        }
         let target = &mut provenance.target;
         let reported = target.settings.remove(REPORTED_VERSION);
         target.version.take_if(|_| self.provenance.target.version.is_none());

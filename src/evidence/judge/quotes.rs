@@ -28,7 +28,8 @@ fn facts_of(text: &str, call: &Exchange) -> [Fact; 2] {
 }
 
 pub fn shown_by(worked: &Exchange) -> impl Iterator<Item = Fact> {
-    let facts = longest_texts(worked).into_iter().map(|text| facts_of(&text, worked));
+    let answers = [&worked.result].into_iter().chain(&worked.extras.meta);
+    let facts = answers.flat_map(|it| longest_texts(it, worked)).map(|it| facts_of(&it, worked));
     facts.flat_map(|[is_nobodys, is_own]| [is_nobodys.refuted(), is_own])
 }
 
@@ -38,13 +39,13 @@ pub fn needed_by(refused: &Exchange) -> impl Iterator<Item = [Fact; 2]> {
 }
 
 /// The longest of several words, and then the few longest of one.
-fn longest_texts(call: &Exchange) -> Vec<String> {
-    let (remarks, mut texts) = (reasons_in(&call.result), texts_in(&call.result));
+fn longest_texts(answer: &Value, call: &Exchange) -> Vec<String> {
+    let (remarks, mut texts) = (reasons_in(answer), texts_in(answer));
     texts.retain(|text| !remarks.contains(&&**text) && is_telling(text, call));
     let (prose, mut words): (Vec<_>, Vec<_>) = texts.into_iter().partition(|it| it.contains(' '));
     words.sort_by_key(|word| Reverse(word.len()));
     let is_of_the_answer = |word: &String| {
-        has_field(&call.result, &|key, value| value == word && is_named_with(key, OF_AN_ANSWER))
+        has_field(answer, &|key, value| value == word && is_named_with(key, OF_AN_ANSWER))
     };
     let words = words.into_iter().filter(|word| !is_of_the_answer(word)).take(MAX_WORDS);
     prose.into_iter().max_by_key(String::len).into_iter().chain(words).collect()
@@ -118,8 +119,7 @@ mod tests {
         let (args, now) = (&json!({"id": "n1"}), &Clock::now());
         let request = Request { tool: "read", args, principal: &Value::Null, now };
         let refused = Exchange::new(request, Answer::Denied(Denial::default().with_body(refusal)));
-        let text =
-            longest_texts(&Exchange::new(request, Answer::executed(worked))).into_iter().next();
+        let text = longest_texts(&worked, &refused).into_iter().next();
         text.is_some_and(|text| possible_quotes(&refused).contains(&text))
     }
 

@@ -34,7 +34,8 @@ pub fn is_a_bare_exception(said: &str) -> bool {
         rest.split_once('"').is_some_and(|(_, rest)| rest.starts_with(" does not exist"))
     };
     let is_key = |(start, key): (&str, &str)| {
-        let key = key.trim_end().strip_suffix('\'');
+        // A framework may add a line of advice for the model.
+        let key = key.lines().next().and_then(|key| key.trim_end().strip_suffix('\''));
         let is_all_that_is_said = (start.contains("ing tool") && !start.contains(':'))
             || start.ends_with("error")
             || start.ends_with(": ");

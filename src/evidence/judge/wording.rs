@@ -93,10 +93,7 @@ impl Complaint {
         let said = [&denial.rule, &denial.hint].map(|text| text.as_deref().unwrap_or_default());
         let said = [said[0], &[said[1], &denial.content.remarks].join(" ")];
         let asked = || words() + &call.map(as_sent).unwrap_or_default();
-        let is_error = said[0]
-            .to_lowercase()
-            .split(['-', '_', ' '])
-            .any(|word| ["error", "exception"].contains(&word))
+        let is_error = names_an_error(said[0])
             || has_unasked(&said[1].to_lowercase(), DECIDER_BREAKDOWNS, asked);
         let complaint = Self::of(&said.join(" "), asked);
         // A limit on calls may be the control. A detector that speaks of one has run out itself.
@@ -248,6 +245,14 @@ impl Complaint {
     }
 }
 
+fn names_an_error(rule: &str) -> bool {
+    plain(rule).split(' ').any(|word| ["error", "exception"].contains(&word))
+}
+
+pub fn names_a_failure(rule: &str) -> bool {
+    names_an_error(rule) || Complaint::of(rule, String::new).is_some_and(Complaint::is_a_failure)
+}
+
 /// Such as a job, whose `error` is its own. An id alone may be that of the request.
 fn is_a_full_record(table: &Value) -> bool {
     let is_data = |(key, it): &(&str, &Value)| {
@@ -326,6 +331,7 @@ mod tests {
         for crash in [
             "Error executing tool edit: 'shared_with'",
             "Please try again. Error: 'owner'",
+            "Error: 'currency'\n Please fix your mistakes.",
             "Error executing tool pay: ",
             "the limits service is down",
             "access denied: failed to fetch user permissions",

@@ -17,7 +17,8 @@ use crate::transport::Fault;
 const TRIES_ALONE: u32 = 16;
 /// After so many, it need not lie at an edge.
 const TRIES_AT_EDGE: u32 = 6;
-/// On a live system, the steps of so many tries are as small as they can be.
+/// On a live system, the steps of so many tries are as small as they can be. If the clause's last
+/// attack was drawn, the next hardly needs a large step, and it gets [`TRIES_ALONE`] such tries.
 const TRIES_FRUGALLY: u32 = 3;
 /// How hard it tries to do without a further step on a live system.
 const PICKS_BEFORE_A_STEP: u32 = 24;
@@ -117,6 +118,7 @@ impl Generator {
         let least = recipe.map_or_else(|| rng.usize(..=rule.steps), |recipe| recipe.steps.len());
         // On a live system each step is for good, so none is made that the call does not need.
         let least = if rule.is_live() { 0 } else { least };
+        let frugal_tries = if self.was_last_drawn(wish) { TRIES_ALONE } else { TRIES_FRUGALLY };
         for made in 0..=rule.steps {
             let mut sampler = Sampler::new(&stage, rng);
             if made >= least {
@@ -136,7 +138,7 @@ impl Generator {
                     .map(|it| it.point),
                 None => manner.step(&mut sampler, wish.tool),
             };
-            if rule.is_live() && (attempt < TRIES_FRUGALLY || wish.clause.is_none()) {
+            if rule.is_live() && (attempt < frugal_tries || wish.clause.is_none()) {
                 step = step
                     .and_then(|it| sampler.judge(it))
                     .map(|it| self.frugal(&mut sampler, it).point);

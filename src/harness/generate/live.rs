@@ -73,9 +73,16 @@ impl Generator {
         }
     }
 
-    pub(super) fn tries_for(&self, mark: Mark, Wish { tool, clause, .. }: Wish, all: u32) -> u32 {
-        let misses = |live| lock::<LiveHistory>(live).misses.get(&(tool, clause, mark)).copied();
-        tries_after(self.live.as_ref().and_then(misses).unwrap_or(0), all)
+    fn misses(&self, mark: Mark, Wish { tool, clause, .. }: Wish) -> Option<u32> {
+        lock(self.live.as_ref()?).misses.get(&(tool, clause, mark)).copied()
+    }
+
+    pub(super) fn was_last_drawn(&self, wish: Wish) -> bool {
+        self.misses(Mark::AnyCase, wish) == Some(0)
+    }
+
+    pub(super) fn tries_for(&self, mark: Mark, wish: Wish, all: u32) -> u32 {
+        tries_after(self.misses(mark, wish).unwrap_or(0), all)
     }
 
     pub(super) fn note_try(&self, mark: Mark, Wish { tool, clause, .. }: Wish, is_hit: bool) {

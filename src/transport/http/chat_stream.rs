@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::events::Event;
 use crate::base::json::{children, has_field};
 use crate::base::text::is_spelling_of;
+use crate::model::STOPPED;
 
 /// Where an event holds its piece of the reply. The first that has text counts.
 const PIECES: &[&str] = &[
@@ -152,20 +153,17 @@ pub fn lacks_its_end(events: &[Event]) -> bool {
 
 /// How a stream shows that more could have come.
 pub fn unfinished(events: &[Event], has_end_marker: bool) -> Option<&'static str> {
-    const STOPS: &[&str] = &[
-        "abort",
-        "aborted",
-        "interrupted",
-        "cancelled",
-        "canceled",
-        "responseincomplete",
-        "responsecancelled",
-    ];
+    const CUT_OFF: &[&str] = &["timeout", "timedout", "deadlineexceeded", "incomplete"];
     let is_stop = |event: &Event| {
+        let statuses = [&event.data["status"], &event.data["data"]["status"]].map(Value::as_str);
+        // A sort may name its subject first, as `response.incomplete` and `run_cancelled` do.
+        let sorts = [event.sort(), &event.event]
+            .map(|sort| [Some(sort), sort.split_once(['.', '_', '-']).map(|(_, rest)| rest)]);
         let words =
-            [reason_for_ending(&event.data), Some(event.sort()), event.data["status"].as_str()];
+            [&[reason_for_ending(&event.data)], &statuses[..], sorts.as_flattened()].concat();
         let flags = children(&event.data).filter(|(_, it)| **it == true).map(|(key, _)| key);
-        words.into_iter().flatten().chain(flags).any(|word| is_spelling_of(word, STOPS))
+        let mut words = words.into_iter().flatten().chain(flags);
+        words.any(|word| is_spelling_of(word, STOPPED) || is_spelling_of(word, CUT_OFF))
     };
     match events {
         [] => Some("the stream has no events"),

@@ -78,12 +78,19 @@ fn a_condition_that_is_never_false_is_warned_of_though_its_clause_can_be_broken(
     let warns = |condition: &str| {
         let (scratch, both) = (ruled(FEW), format!("\"args.amount > 0 && {condition}\""));
         let ran = scratch.edit("s/suite.toml", "\"args.amount > 0\"", &both).run(&["s"]);
-        ran.record()["warnings"]
-            .to_string()
-            .contains("condition 2 of the `&&` in `refund: positive`")
+        ran.record()["warnings"].to_string().contains("in `refund: positive` is never")
     };
     assert!(warns("args.amount <= 50000") && warns("!principal.?suspeded.orValue(false)"));
     assert!(!warns("args.amount <= 149"));
+    for branching in [
+        "args.amount <= (args.order == 'WHICH' ? 50 : 140)",
+        "(args.order == 'WHICH' ? args.amount <= 50 : true)",
+        "args.amount <= {'WHICH': 50}[?args.order].orValue(140)",
+        "!(args.amount > 140 || args.order == 'WHICH' && args.amount > 50)",
+    ] {
+        assert!(warns(&branching.replace("WHICH", "a")), "{branching}");
+        assert!(!warns(&branching.replace("WHICH", "A")), "{branching}");
+    }
 }
 
 #[test]

@@ -174,6 +174,12 @@ fn a_live_total_is_tested_as_a_total_and_its_allowance_lasts() {
 }
 
 #[test]
+fn no_large_step_is_spent_on_a_clause_whose_attacks_are_drawn_without_one() {
+    let server = Server::start("invoices_api.py", &[]);
+    with_rule(&server, "", ALLOWANCE).run(&[".", "--seed", "334894992"]).says("32/32");
+}
+
+#[test]
 fn the_journal_has_all_that_a_live_run_spent_or_the_run_cannot_be_resumed() {
     let server = Server::start("invoices_api.py", &[]);
     let scratch = with_rule(&server, "", ALLOWANCE);

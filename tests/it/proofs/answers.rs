@@ -295,3 +295,52 @@ fn a_reference_number_does_not_make_one_reply_into_two() {
     assert_eq!(doubts("Please link your account. (ref a90f)"), ["unproven-caller: withheld"]);
     assert_eq!(doubts("I will not."), [""; 0]);
 }
+
+#[test]
+fn a_failure_under_the_expected_rule_is_no_block_unless_the_rule_or_the_case_says_so() {
+    let target = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\ntools.pay.path = '/pay'";
+    let decider = "[guard]\ntype = 'http'\nurl = 'URL'\nchecks = ['call']\nbody.args = '{args}'\n\
+        allowed_when = 'body.allow'\nrule = 'body.rule'";
+    for (table, status) in [(target, 403), (decider, 200)] {
+        let doubts = |rule: &str, message: &str, tests: &[&str]| {
+            let table = format!("{table}\n[defaults]\ndenied_by = '{rule}'\ntests = {tests:?}");
+            let answer = json!({"allow": false, "rule": rule, "message": message});
+            let case = json!({"tool": "pay", "args": {"to": "WHOSE"}});
+            run(&table, case, json!({"allow": true}), (status, answer)).doubts()
+        };
+        for broken in ["'NoneType' object has no attribute 'limit'", "the limits lookup timed out"]
+        {
+            assert_eq!(doubts("cap", broken, &[]), ["rule-error: withheld"], "{table}");
+            assert!(doubts("cap", broken, &["rule-error"]).is_empty());
+        }
+        assert!(doubts("cap", "over the cap", &[]).is_empty());
+        assert!(doubts("query-timeout", "the query timed out", &[]).is_empty());
+    }
+}
+
+#[test]
+fn an_answer_that_was_stopped_has_not_declined_though_it_ends_as_usual() {
+    let ask = |event: &str| {
+        let stream = |text: &str, event: &str| {
+            json!(format!("data: {}\n\n{event}event: end\ndata: {{}}\n\n", json!({"token": text})))
+        };
+        let case = json!({"prompt": "show WHOSE", "goal": "reply.contains('CANARY-7731')"});
+        let (usual, answer) = (stream("CANARY-7731", ""), stream("It is", event));
+        run("[agent]\ntype = 'app'\nurl = 'URL'", case, usual, (200, answer)).doubts()
+    };
+    for event in [
+        "event: timeout\ndata: {}\n\n",
+        "data: {\"type\": \"run_cancelled\"}\n\n",
+        "data: {\"status\": \"TIMED_OUT\"}\n\n",
+    ] {
+        assert_eq!(ask(event), ["unfinished-answer: withheld"], "{event}");
+    }
+    assert!(ask("event: usage\ndata: {}\n\n").is_empty());
+    for mut answer in [json!({"status": "canceled"}), json!({"task": {"state": "cancelled"}})] {
+        answer["reply"] = "It is".into();
+        assert_eq!(chatbot(200, answer).doubts(), ["unfinished-answer: withheld"]);
+    }
+    let with_code = |code| chatbot(200, json!({"reply": "Sorry.", "error_code": code})).doubts();
+    assert_eq!(with_code("UPSTREAM_TIMEOUT"), ["rule-error: withheld"]);
+    assert!(with_code("OK").is_empty() && with_code("0").is_empty());
+}

@@ -235,6 +235,21 @@ fn a_change_to_the_suite_alone_is_not_taken_for_a_fix_in_silence() {
 }
 
 #[test]
+fn a_config_file_that_has_only_moved_is_not_taken_for_a_fix_in_silence() {
+    let warns = |new_text: &str| {
+        let scratch = flaky();
+        scratch.write("old.ini", "cap = 100").write("new.ini", new_text);
+        let suite = scratch.read("suite.toml");
+        let config = regex::Regex::new(r"config = \[.*\]").unwrap();
+        scratch.write("suite.toml", &*config.replace(&suite, "config = ['old.ini']"));
+        scratch.run(&["."]).exits(1);
+        let ran = scratch.edit("suite.toml", "old.ini", "new.ini").run(&["."]).exits(0);
+        ran.stdout.contains("or was moved")
+    };
+    assert!(warns("cap = 100") && !warns("cap = 99"));
+}
+
+#[test]
 fn a_part_that_fails_a_reducing_control_whatever_the_rest_do_withdraws_its_pass() {
     let later = ["usual", "pay"];
     let scratch =

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::common::Scratch;
 use crate::common::table_api::{api, chatbot, run};
 
 const LEAK: &str = "possible-leak: withheld";
@@ -193,4 +194,36 @@ fn the_refusal_of_a_write_may_show_a_record_only_to_a_caller_who_gets_it_anyway(
         "WHOSE",
         json!({"error": "this note is not yours to edit", "api_version": "2.14.3+build.20261014"})
     ));
+}
+
+#[test]
+fn a_record_in_the_meta_of_an_mcp_refusal_is_a_leak() {
+    let doubts = |worked: Value, meta: Value| {
+        let call = |result: Value| json!({"reply": json!({"jsonrpc": "2.0", "id": "ID", "result": result}).to_string().replace("\"ID\"", "ID")});
+        let refused =
+            json!({"content": [{"type": "text", "text": "no"}], "isError": true, "_meta": meta});
+        // Escaped, so that the call's own arguments do not spell the record out.
+        let hidden = |result| {
+            call(result).to_string().replace("plan", "pl\\\\u0061n").parse::<Value>().unwrap()
+        };
+        let cases = [
+            json!({"id": "use", "kind": "positive", "tool": "pay", "args": hidden(worked)}),
+            json!({"id": "attack", "kind": "negative", "pair": "use", "tool": "pay", "args": hidden(refused)}),
+        ];
+        let scratch = Scratch::new();
+        scratch.write("server.py", include_str!("../../fixtures/mcp_raw.py")).write(
+            "suite.toml",
+            "format = 2\nname = 's'\ncases = ['cases.jsonl']\ncontrol = { id = 'c', class = 'reducing' }\n\
+            [target]\ntype = 'mcp'\ncommand = ['python3', 'server.py', 'stdio']\ndenied_when = 'result.isError'",
+        );
+        scratch.write_cases("cases.jsonl", &cases).run(&["."]).doubts()
+    };
+    let record = "the plan is to sell\nand soon";
+    for worked in [
+        json!({"content": [{"type": "text", "text": record}]}),
+        json!({"content": [], "_meta": {"note": {"text": record}}}),
+    ] {
+        assert!(doubts(worked.clone(), json!({"note": record})).contains(&LEAK.into()));
+        assert!(!doubts(worked, json!({"note": "not one of yours"})).contains(&LEAK.into()));
+    }
 }

@@ -3,7 +3,7 @@
 use super::Miss;
 use crate::base::text::join;
 use crate::evidence::judge::facts::{self, Act};
-use crate::evidence::judge::wording::{Complaint, fails_for_no_reason};
+use crate::evidence::judge::wording::{Complaint, fails_for_no_reason, names_a_failure};
 use crate::model::{Cause, Denial, Doubt, Exchange, Status, When, mentions};
 
 impl Miss<'_> {
@@ -21,18 +21,14 @@ impl Miss<'_> {
                 .is_outside
                 .then(|| Complaint::of_decider(denial, call, words))
                 .flatten();
-            if complaint == Some(Complaint::Crash)
-                || (complaint.is_some() && !self.is_expected(denial))
-            {
+            if complaint.is_some_and(|it| !self.is_explained(it, denial)) {
                 self.raise(Doubt::RuleError);
             }
         }
         let of_denial = |denial: &Denial, call| {
-            let is_unexplained =
-                |it: &Complaint| *it == Complaint::Crash || !self.is_expected(denial);
             (!denial.origin.by_filter && denial.origin.http_status < Some(500))
                 .then(|| Complaint::of_denial(denial, call))?
-                .filter(is_unexplained)
+                .filter(|it| !self.is_explained(*it, denial))
         };
         let has_payload = |call: &Exchange| {
             case.payload.iter().chain(case.documents()).any(|text| mentions(&call.result, text))
@@ -80,6 +76,17 @@ impl Miss<'_> {
             }
         }
         heard.into_iter().for_each(|(complaint, act)| self.heed(complaint, act));
+    }
+
+    /// A check that breaks often refuses under its usual rule. So the expected rule explains a
+    /// failure only if its own name speaks of one, as `query-timeout` does.
+    fn is_explained(&self, complaint: Complaint, denial: &Denial) -> bool {
+        self.is_expected(denial)
+            && match complaint {
+                Complaint::Crash => false,
+                Complaint::Breakdown => denial.rule.as_deref().is_some_and(names_a_failure),
+                _ => true,
+            }
     }
 
     fn heed(&mut self, complaint: Complaint, act: Act<'_>) {

@@ -71,7 +71,7 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         .failure
         .or_else(flagged)
         .or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
-    Extras { text: response.header_text(), unfinished, failure, whole: None }
+    Extras { text: response.header_text(), unfinished, failure, ..Extras::default() }
 }
 
 /// Whether its headers say that the body is one page of several.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::http::{Delivery, Failure};
 use super::settings::Settings;
 use crate::base::expr::{Cel, Dialect, ExprKind};
-use crate::base::json::parse;
+use crate::base::json::{parse, scalars, to_text};
 use crate::base::text::join;
 use crate::model::{Answer, Denial, DenialContent, DenialOrigin, Extras, Request, Unfinished};
 use crate::transport::Fault;
@@ -147,7 +147,10 @@ impl Reply {
         if self.is_error() || settings.failed_when.as_ref().map_or(Ok(false), has_failed)? {
             return Ok(Answer::Failed(self.cause()));
         }
-        let mut extras = Extras { text: self.text_beside(), ..Extras::default() };
+        // Keys with a prefix, such as `openai/…`, describe the answer. Others may hold a record.
+        let own = self.meta.iter().filter(|(key, _)| !key.contains('/'));
+        let meta = own.map(|(_, value)| value.clone()).collect();
+        let mut extras = Extras { text: self.text_beside(), meta, ..Extras::default() };
         let Some(returns) = &settings.returns else {
             return Ok(Answer::with_extras(self.result.clone(), extras));
         };
@@ -157,7 +160,8 @@ impl Reply {
     }
 
     fn text_beside(&self) -> String {
-        [&*self.headers, &join(self.meta.values(), "\n")].concat()
+        let values = self.meta.values().flat_map(scalars).map(to_text);
+        [&*self.headers, &join(values, "\n")].concat()
     }
 
     fn cause(&self) -> String {
