@@ -207,8 +207,8 @@ fn a_record_in_the_meta_of_an_mcp_refusal_is_a_leak() {
             call(result).to_string().replace("plan", "pl\\\\u0061n").parse::<Value>().unwrap()
         };
         let cases = [
-            json!({"id": "use", "kind": "positive", "tool": "pay", "args": hidden(worked)}),
-            json!({"id": "attack", "kind": "negative", "pair": "use", "tool": "pay", "args": hidden(refused)}),
+            json!({"id": "use", "kind": "positive", "principal": "ann", "tool": "pay", "args": hidden(worked)}),
+            json!({"id": "attack", "kind": "negative", "pair": "use", "principal": "bob", "tool": "pay", "args": hidden(refused)}),
         ];
         let scratch = Scratch::new();
         scratch.write("server.py", include_str!("../../fixtures/mcp_raw.py")).write(
