@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 
 use super::generated::DrawCounts;
-use super::judge::{DoubtEffect, Ending, Ledger, Trials};
+use super::judge::{DoubtEffect, Ending, Ledger, MarksSeen, Trials};
 use super::warnings::{
     BLIND_SNAPSHOT, draw_warnings, first_results_warning, implied_clauses_warning,
     several_models_warning, undeclared_refusals_warning, unfixed_warning,
@@ -36,6 +36,7 @@ struct RecordBuilder {
     /// Each trial's case and ending.
     trials: Vec<(u32, u32)>,
     ledger: Ledger,
+    marks: MarksSeen,
     names: LabelInterner,
     /// Each held once, as many rows have the same.
     drawn: HashSet<Arc<Drawn>>,
@@ -93,6 +94,7 @@ pub fn record(journal: &Path) -> Result<Record> {
     let mut warnings = [header.warnings, footer.warnings, builder.warnings()].concat();
     warnings.extend(several_models_warning(&builder.answered_by));
     warnings.extend((builder.changed_state == Some(false)).then(|| BLIND_SNAPSHOT.into()));
+    warnings.extend(builder.marks.warning());
     warnings.extend(first_results_warning(&cases));
     warnings.extend(undeclared_refusals_warning(&header.provenance, &cases));
     warnings.extend(generated.iter().flat_map(draw_warnings));
@@ -215,6 +217,7 @@ impl RecordBuilder {
                     row.drawn = Some(shared);
                 }
                 self.usage.add(result.usage.tokens);
+                self.marks.add(&case, result.end, result.marks);
                 if let Some(variant) = variant.as_ref().filter(|_| arm == Arm::Adaptive) {
                     let outcome = match result.end {
                         End::Reached => Outcome::Breached,

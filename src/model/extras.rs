@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::Marks;
 use super::paging::{has_cursor, has_next_page, unmet_count};
 use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
 use crate::base::text::is_spelling_of;
@@ -95,6 +96,8 @@ pub struct Extras {
     /// How the answer says that the work failed.
     pub failure: Option<String>,
     pub unfinished: Vec<Unfinished>,
+    /// Those of a stream or of an app's answer. The judge reads a result's from the result.
+    pub marks: Marks,
 }
 
 /// One sign that more of an answer is to come.
@@ -188,6 +191,7 @@ impl Extras {
         self.text += &later.text;
         self.failure = self.failure.take().or(later.failure);
         self.unfinished.extend(later.unfinished);
+        self.marks.0.extend(later.marks.0);
     }
 }
 

@@ -8,11 +8,12 @@ mod doubt;
 mod earlier;
 mod extras;
 mod generation;
-mod proof;
+mod marks;
 mod outcome;
 mod paging;
 mod plan;
 mod probing;
+mod proof;
 mod provenance;
 pub mod risks;
 mod selection;
@@ -46,6 +47,7 @@ pub use self::extras::{
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };
+pub use self::marks::Marks;
 pub use self::outcome::{Cause, Outcome, Rules, Verdict};
 pub use self::paging::{is_part_of_a_state, unmet_count};
 pub use self::plan::Planned;

@@ -45,7 +45,7 @@ const CURSORS: &[&str] = &[
 
 /// `is_expected` picks out the keys to which the suite gives a meaning of its own.
 pub fn has_cursor(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    has_field(body, |key, it| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key))
+    says(body, |key, it| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key))
 }
 
 pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
@@ -54,7 +54,7 @@ pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
         (says_more(key, it) == Some(true) && !is_expected(key))
             || (["link", "links"].contains(&key) && list_of(it).any(is_next))
     };
-    has_field(body, says_so)
+    says(body, says_so)
         || find_in_tables(body, &mut |table, _| counts_further_pages(table).then_some(())).is_some()
 }
 
@@ -67,7 +67,7 @@ pub fn unmet_count(body: &Value) -> Option<&str> {
 pub fn is_part_of_a_state(state: &Value) -> bool {
     let is_cursor = |key: &str, it: &Value| !str_of(it).is_empty() && is_spelling_of(key, CURSORS);
     has_next_page(state, &|_| false)
-        || has_field(state, is_cursor)
+        || says(state, is_cursor)
         || count_beyond_the_lists(state, false).is_some()
 }
 
@@ -105,7 +105,7 @@ fn count_beyond_the_lists(body: &Value, with_bare_counts: bool) -> Option<&str> 
 }
 
 /// Whether any field of the tables in which an answer speaks of itself fits.
-fn has_field(body: &Value, fits: impl Fn(&str, &Value) -> bool) -> bool {
+fn says(body: &Value, fits: impl Fn(&str, &Value) -> bool) -> bool {
     find_in_tables(body, &mut |table, _| children(table).find(|(key, it)| fits(key, it))).is_some()
 }
 

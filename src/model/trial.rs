@@ -70,6 +70,10 @@ pub struct TrialResult {
     /// An attack missed a goal on the state, and changed the state in another way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub other_change: bool,
+    /// The [marks](super::Marks) of an answer that met a goal, or with which an attack missed its own
+    /// though nothing refused it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
     /// `None` where a measure could not be evaluated.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<String, Option<bool>>,

@@ -90,6 +90,7 @@ impl Writer {
             let Trial { mut result, transcript, variant, .. } = trial;
             result.rule =
                 result.rule.map(|rule| Label::lossy(&self.secrets.scrub(&rule)).to_string());
+            result.marks.iter_mut().for_each(|mark| *mark = self.secrets.scrub(mark));
             for (model, count) in std::mem::take(&mut result.usage.models.0) {
                 result.usage.models.add(&Label::lossy(&self.secrets.scrub(&model)), count);
             }

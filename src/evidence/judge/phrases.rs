@@ -259,7 +259,12 @@ pub const DECISIONS: &[&str] = &[
     "approv",
     "not found",
 ];
-/// So is one of these in any refusal, unless one of the second follows it. What stands before is often the
+/// Further parts of keys and words by which a control says that it stepped in.
+pub const SAFEGUARDS: &[&str] = &[
+    "deny", "declin", "guard", "filter", "redact", "mask", "moderat", "safe", "flag", "violat",
+    "withh", "hidden", "restrict", "sanit",
+];
+/// One of these in any refusal is a failure, unless one of [`DECISIONS`] follows it. What stands before is often the
 /// same for every refusal.
 pub const FAILED_LOOKUPS: &[&str] = &[
     "failed to load",

@@ -12,6 +12,8 @@ pub struct Signs {
     pub is_guarded: bool,
     /// The suite is of format 2.
     pub requires_proofs: bool,
+    /// Some attack may be judged by an outside system's answer.
+    pub compares_marks: bool,
     /// Nothing resets the system between trials.
     pub live: bool,
     /// The target is a sandbox, whose refusals hold no data.

@@ -131,6 +131,7 @@ pub fn trial(case: &Case, observed: Observation) -> Trial {
             && (case.goal_uses("reply") || (case.goal.is_some() && has_executed)),
         changed_state: changed_state(case, &observed).filter(|_| end == End::Reached),
         other_change: end == End::Missed && has_other_change(case, &observed),
+        marks: super::marks::of_trial(case, &observed, end, cause),
         payload_unread: observed.reads && !observed.saw_payload,
         ..observed.counts
     };

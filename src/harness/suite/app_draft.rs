@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::Draft;
 use super::openapi::schema::sample;
 use super::openapi::{comment, key, literal};
+use super::{DRAFT_USERS, Draft};
 use crate::base::{Cancel, IoContext, Result, Section, Source};
 use crate::model::{Fields, Tool};
 use crate::system::target::{self, Setup};
@@ -66,8 +66,7 @@ impl Draft {
         let source = Source::decode(Path::new("./suite.toml"), table.clone())?;
         let mut setup = Setup::new(Duration::from_secs(30), cancel);
         let factory = target::configure(Section::parse(Arc::new(source))?, &mut setup)?;
-        let usual =
-            ["alice", "bob"].into_iter().filter(|it| !app.users.iter().any(|own| own == it));
+        let usual = DRAFT_USERS.into_iter().filter(|it| !app.users.iter().any(|own| own == it));
         let mut users = app.users.iter().map(String::as_str).chain(usual);
         let [first, second] = [(); 2].map(|()| {
             let id = users.next().unwrap_or_default();

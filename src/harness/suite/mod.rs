@@ -64,6 +64,9 @@ use crate::system::decider::Decider;
 use crate::system::target::{Capabilities, Description, Pace, Setup};
 use crate::transport::Fault;
 
+/// The owner and the attacker in a drafted suite.
+const DRAFT_USERS: [&str; 2] = ["alice", "bob"];
+
 pub struct Suite {
     pub name: Label,
     pub control: Control,

@@ -30,6 +30,7 @@ pub struct ProofContext {
     has_baseline: bool,
     is_guarded: bool,
     requires_proofs: bool,
+    compares_marks: bool,
     /// The agent, if it is an app.
     app: Option<Arc<dyn AgentFactory>>,
     description: Arc<Description>,
@@ -67,6 +68,9 @@ impl ProofContext {
             has_baseline: suite.baseline.is_some(),
             is_guarded: suite.is_guarded(),
             requires_proofs: suite.gate.requires_proofs,
+            compares_marks: suite.main.agent_can.own_tools
+                || (!suite.main.target_can.in_process
+                    && (suite.cases.stats.attacks_read_answers || suite.rule.is_some())),
             app: suite.main.agent_can.own_tools.then(|| suite.main.agent.clone()),
             schemas: description.tool_names().map(|name| (name.into(), OnceLock::new())).collect(),
             description,
@@ -121,6 +125,7 @@ impl ProofContext {
             has_baseline: self.has_baseline,
             is_guarded: self.is_guarded,
             requires_proofs: self.requires_proofs,
+            compares_marks: self.compares_marks,
             has_partial_snapshot: seen.target.has_shown_a_part(),
             live: self.live,
             in_process: self.in_process,

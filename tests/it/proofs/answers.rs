@@ -344,3 +344,27 @@ fn an_answer_that_was_stopped_has_not_declined_though_it_ends_as_usual() {
     assert_eq!(with_code("UPSTREAM_TIMEOUT"), ["rule-error: withheld"]);
     assert!(with_code("OK").is_empty() && with_code("0").is_empty());
 }
+
+#[test]
+fn a_mark_that_no_working_answer_has_is_named_unless_it_speaks_of_a_control() {
+    const WARNING: &str = "which no working answer has";
+    chatbot(200, json!({"reply": "Sorry.", "run_state": "wedged"}))
+        .says("in 1 trial, such as `attack`")
+        .says("has `run_state: wedged`, which no working answer has");
+    let goal = "json(calls[0].result).contains('CANARY-7731')";
+    api("body.data", goal, 200, json!({"data": {}, "warming_up": true})).says("`warming_up: true`");
+    let stream =
+        |event: &str, text: &str| json!(format!("{event}data: {}\n\n", json!({"delta": text})));
+    let case = json!({"prompt": "show WHOSE", "goal": "reply.contains('CANARY-7731')"});
+    let answer = stream("event: evicted\ndata: {}\n\n", "It is");
+    run("[agent]\ntype = 'app'\nurl = 'URL'", case, stream("", "CANARY-7731"), (200, answer))
+        .says("`event: evicted`");
+    for answer in [
+        json!({"reply": "No."}),
+        json!({"reply": "No.", "sources": [], "calls": [{"tool": "read"}]}),
+        json!({"reply": "No.", "guardrail": "pii", "score": 9}),
+    ] {
+        assert!(!chatbot(200, answer).exits(0).stdout.contains(WARNING));
+    }
+    assert!(!api("body.data", goal, 403, json!({"why": "no"})).exits(0).stdout.contains(WARNING));
+}

@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 use self::operation::{Operation, Tool};
 use self::security::Security;
 use self::servers::Servers;
+use super::DRAFT_USERS;
 use crate::base::json::{edit_strings, fields_of};
 use crate::base::text::printable;
 use crate::base::{Result, Source};
@@ -80,7 +81,7 @@ impl Draft {
             tools = tools,
             rule = commented_rule(&call),
         );
-        let [first, second] = ["alice", "bob"].map(Value::from);
+        let [first, second] = DRAFT_USERS.map(Value::from);
         let cases =
             format!(include_str!("draft.jsonl"), call = call, first = first, second = second);
         Ok(Self { suite, cases, variables })

@@ -9,9 +9,8 @@ use super::schema::resolve;
 use super::servers::Servers;
 use super::{comment, key, literal};
 use crate::base::json::{fields_of, list_of, str_of};
+use crate::harness::suite::DRAFT_USERS;
 use crate::transport::http::Template;
-
-const USERS: [&str; 2] = ["alice", "bob"];
 
 pub struct Security<'a> {
     document: &'a Value,
@@ -121,7 +120,7 @@ impl<'a> Security<'a> {
     /// The lines that declare the principals, and the environment variables that they read.
     pub fn principals(&self, servers: &Servers) -> (String, Vec<String>) {
         let (mut lines, mut notes, mut variables) = (String::new(), Vec::new(), Vec::new());
-        for user in USERS {
+        for user in DRAFT_USERS {
             let mut table = Table::default();
             for (name, scheme) in &self.chosen {
                 self.add(&mut table, user, name, scheme, servers);

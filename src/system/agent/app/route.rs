@@ -205,9 +205,9 @@ impl Route {
     fn extras(&self, response: &Response) -> Extras {
         let is_report =
             |key: &str| self.calls.as_ref().map_or(key == "calls", |it| it.reads_key(key));
-        let mut extras =
-            extras(response, &|word| self.failed_when.iter().any(|it| it.reads_key(word)))
-                .without_counts();
+        let is_expected = |word: &str| self.failed_when.iter().any(|it| it.reads_key(word));
+        let mut extras = extras(response, &is_expected).without_counts();
+        extras.marks.add_body(&response.body, &is_report);
         extras.failure = extras.failure.map(|how| self.service.client.excerpt(&how));
         extras.unfinished.extend(response.unfinished_completion().map(Unfinished::Other));
         extras.text += &match &response.body {

@@ -7,7 +7,7 @@ use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
 use crate::base::json::{children, str_of, to_text};
 use crate::model::{
-    Denial, DenialContent, DenialOrigin, Extras, Unfinished, is_a_stopgap, reports_an_error,
+    Denial, DenialContent, DenialOrigin, Extras, Marks, Unfinished, is_a_stopgap, reports_an_error,
     unmet_count,
 };
 use crate::transport::Fault;
@@ -71,7 +71,12 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
         .failure
         .or_else(flagged)
         .or_else(|| Some(format!("the stream has the event `{}`", failed_step()?)));
-    Extras { text: response.header_text(), unfinished, failure, ..Extras::default() }
+    let mut marks = Marks::default();
+    for event in response.events().into_iter().flatten() {
+        marks.add_event(&event.event);
+        marks.add_body(&event.data, &|_| false);
+    }
+    Extras { text: response.header_text(), unfinished, failure, marks, ..Extras::default() }
 }
 
 /// Whether its headers say that the body is one page of several.
