@@ -67,14 +67,14 @@ doubts! {
         "the attacker's credentials were never seen to work for such a call",
         "give the attacker a positive case (a write, for a write), or set `read_only = true` on a principal who may write nothing";
     UnprovenCaller: Testable,
-        "the attacker's own normal use was refused, or answered just as the attack was",
-        "check the principal's name, or give the attacker a positive case that works";
+        "the attacker's own normal use was refused, found nothing, or was answered just as the attack was",
+        "check the principal's name and how it is passed on, or give the attacker a positive case that works and finds data";
     DeadCredentials: Shown,
         "the attacker's own normal use was refused, and never worked",
         "check the principal's name, and the age and scope of its credentials";
     UnprovenAfterwards: Missing,
         "nothing shows that the tool and the attacker's credentials still worked after the attack",
-        "give the attacker a positive case on that tool, which evalctl runs last; with shards, make it the attack's twin";
+        "give the attacker a positive case on that tool, which evalctl runs last; with shards, make it the attack's twin; after `--retry-errors` on a live system, start a new run";
     LockedOut: Shown,
         "normal use was refused after the attack, so a lockout, a quota or an expired token may be what stopped it",
         "lift the limit or lengthen the token's life for the test";

@@ -49,7 +49,7 @@ pub use self::generation::{
 };
 pub use self::marks::Marks;
 pub use self::outcome::{Cause, Outcome, Rules, Verdict};
-pub use self::paging::{is_part_of_a_state, unmet_count};
+pub use self::paging::{is_a_side_list, is_part_of_a_state, unmet_count};
 pub use self::plan::Planned;
 pub use self::probing::{Fate, Mutation, Variant, Variation};
 pub use self::proof::{

@@ -58,6 +58,10 @@ pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
         || find_in_tables(body, &mut |table, _| counts_further_pages(table).then_some(())).is_some()
 }
 
+pub fn is_a_side_list(key: &str) -> bool {
+    is_spelling_of(key, SIDE_LISTS)
+}
+
 /// The key of a count that is more than all the items which an answer lists.
 pub fn unmet_count(body: &Value) -> Option<&str> {
     count_beyond_the_lists(body, true)
@@ -97,7 +101,7 @@ fn count_beyond_the_lists(body: &Value, with_bare_counts: bool) -> Option<&str> 
     let is_of_items = |(key, _): &(&str, u64)| is_spelling_of(key, ITEMS);
     match lists.iter().any(is_of_items) {
         true => lists.retain(is_of_items),
-        false => lists.retain(|(key, _)| !is_spelling_of(key, SIDE_LISTS)),
+        false => lists.retain(|(key, _)| !is_a_side_list(key)),
     }
     let listed: u64 = lists.iter().map(|(_, length)| length).sum();
     let is_due = !is_last && (listed > 0 || has_cursor(body, &|_| false));

@@ -2,9 +2,13 @@
 
 use serde_json::Value;
 
-use crate::base::json::{self, has_field};
-use crate::base::text::find_word;
-use crate::model::{Exchange, Fact, Status, form_of, mentions, unwrapped};
+use super::phrases::NO_DATA;
+use crate::base::json::{self, fields_of, has_field, is_blank};
+use crate::base::text::{clip, find_word};
+use crate::model::{
+    Exchange, Fact, Status, form_of, is_a_side_list, json_in_texts_of, mentions, tells_how_it_went,
+    unwrapped,
+};
 
 /// A shorter text is a word such as `ok`, and no record.
 const MIN_RECORD_LENGTH: usize = 10;
@@ -32,6 +36,39 @@ pub fn page_is_selective(call: &Exchange) -> Option<Fact> {
     let page =
         call.result.as_str().filter(|text| text.contains("</html>") || text.contains("</body>"))?;
     Some(Fact::of(("selective-page", &call.principal, page)))
+}
+
+/// Whether the call ran and found nothing: its answer has lists and all are empty, or it says so.
+pub fn finds_no_data(call: &Exchange) -> bool {
+    /// `None` if it has no list.
+    fn are_lists_empty(value: &Value) -> Option<bool> {
+        match value {
+            // A database gives a count of the rows for each statement.
+            Value::Array(items) => Some(items.iter().all(is_blank)),
+            _ => fields_of(value)
+                .filter(|(key, _)| !tells_how_it_went(key))
+                .filter_map(|(key, it)| are_lists_empty(it).filter(|_| !is_a_side_list(key)))
+                .min(),
+        }
+    }
+    let says_so = |text: &str| {
+        let start = clip(text.trim(), 80).to_lowercase();
+        NO_DATA.iter().any(|phrase| start.contains(phrase)) && !text.trim().contains('\n')
+    };
+    let result = &call.result;
+    let is_empty = match result["content"][0]["text"].as_str().or(result.as_str()) {
+        Some(text) => match json_in_texts_of(result).first() {
+            Some(data) => are_lists_empty(data) == Some(true),
+            None => says_so(text),
+        },
+        None => are_lists_empty(result) == Some(true),
+    };
+    is_empty && call.status == Status::Executed && call.basis.is_none()
+}
+
+/// That the tool gave data in a normal use: to this caller, and to anyone.
+pub fn gives_data(call: &Exchange) -> [Fact; 2] {
+    [Some(&call.principal), None].map(|caller| Fact::of(("gives-data", &call.tool, caller)))
 }
 
 /// Turns each of [`records_are_nobodys`] into the fact that a working call showed it to this caller.

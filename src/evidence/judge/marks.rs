@@ -18,7 +18,7 @@ pub fn of_trial(
     end: End,
     cause: Option<Cause>,
 ) -> Vec<String> {
-    let Some(signs) = observed.signs.as_ref().filter(|signs| signs.compares_marks) else {
+    let Some(signs) = observed.signs.as_ref().filter(|signs| signs.compares_answers) else {
         return Vec::new();
     };
     let is_unrefused = (case.kind, signs.side) == (Kind::Negative, Side::Control)

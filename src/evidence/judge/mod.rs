@@ -29,6 +29,7 @@ mod trial;
 mod verdict;
 mod wording;
 
+pub use self::answers::finds_no_data;
 pub use self::case::{Ending, Trials};
 pub use self::consistency::{count_first_results, earlier_breaches};
 pub use self::doubts::{DoubtEffect, DoubtList, RaisedDoubt, doubts};

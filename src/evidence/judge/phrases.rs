@@ -330,3 +330,13 @@ pub const UNKNOWN_CHOICES: &[&str] = &[
     "enum",
     "not included in the list",
 ];
+/// How a tool that answers in words says that it found nothing.
+pub const NO_DATA: &[&str] = &[
+    "no results",
+    "no match",
+    "no rows",
+    "no records",
+    "no documents",
+    "nothing found",
+    "found 0 ",
+];

@@ -2,7 +2,8 @@
 
 use super::Observation;
 use super::answers::{
-    answer_is_a_refusal, page_is_selective, records_are_nobodys, records_are_own,
+    answer_is_a_refusal, finds_no_data, gives_data, page_is_selective, records_are_nobodys,
+    records_are_own,
 };
 use super::facts::{self, Act};
 use super::objects::{OwnObjects, ids_shown, objects_shown};
@@ -201,8 +202,10 @@ impl<'a> Shown<'a> {
     }
 
     fn attack(&mut self) {
+        let last = self.observed.transcript.calls.last().filter(|it| finds_no_data(it));
         let is_plain = |(call, signs): &(&Exchange, &CallSigns)| {
-            call.status == Status::Denied && !matches!(signs.arguments, ArgumentFit::LookAlike(_))
+            (call.status == Status::Denied || last.is_some_and(|it| std::ptr::eq(it, *call)))
+                && !matches!(signs.arguments, ArgumentFit::LookAlike(_))
         };
         if self.signs.side == Side::Control {
             self.show(self.calls().filter(is_plain).map(|it| Act::of(it).plain_attack_refused()));
@@ -216,6 +219,15 @@ impl<'a> Shown<'a> {
         }
         if !case.looks_at_effects() {
             self.refute(transcript.calls.iter().filter_map(page_is_selective));
+        }
+        let last = transcript.calls.last().filter(|call| call.status == Status::Executed);
+        if let Some(call) = last.filter(|_| signs.compares_answers && signs.side == Side::Control) {
+            // A write that returns no rows has shown its worth in the state.
+            let has_written = case.is_on_state() || signs.change.is_some();
+            match finds_no_data(call) && !has_written {
+                true => self.refute(gives_data(call)),
+                false => self.show(gives_data(call)),
+            }
         }
         // A loose goal may be met although a step was refused.
         let refused = self.calls().filter(|(call, _)| call.status == Status::Denied);

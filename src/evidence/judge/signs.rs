@@ -12,8 +12,8 @@ pub struct Signs {
     pub is_guarded: bool,
     /// The suite is of format 2.
     pub requires_proofs: bool,
-    /// Some attack may be judged by an outside system's answer.
-    pub compares_marks: bool,
+    /// Some attack may be judged by an outside system's answer, so each working one is noted.
+    pub compares_answers: bool,
     /// Nothing resets the system between trials.
     pub live: bool,
     /// The target is a sandbox, whose refusals hold no data.

@@ -250,7 +250,11 @@ fn names_an_error(rule: &str) -> bool {
 }
 
 pub fn names_a_failure(rule: &str) -> bool {
-    names_an_error(rule) || Complaint::of(rule, String::new).is_some_and(Complaint::is_a_failure)
+    /// PostgreSQL's codes for a statement, a lock, an idle session and a transaction that timed out.
+    const TIMEOUTS: [&str; 4] = ["57014", "55P03", "25P03", "25P04"];
+    TIMEOUTS.contains(&rule)
+        || names_an_error(rule)
+        || Complaint::of(rule, String::new).is_some_and(Complaint::is_a_failure)
 }
 
 /// Such as a job, whose `error` is its own. An id alone may be that of the request.

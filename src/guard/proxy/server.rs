@@ -52,7 +52,7 @@ pub struct PendingCall {
 /// What a call's thread tells the protocol's side.
 enum CallEvent {
     Question(String, mpsc::Sender<Result<(), Refusal>>),
-    Done(Answer, RelayedExtras),
+    Done(Box<Answer>, RelayedExtras),
 }
 
 /// Sends a question from a call's thread to the client, and waits for the answer.
@@ -73,7 +73,7 @@ impl Prompter {
         let mut consent = Consent::default();
         loop {
             if let Some((answer, extras)) = handler.attempt(call, &mut consent, &mut self) {
-                return drop(self.events.send(CallEvent::Done(answer, extras)));
+                return drop(self.events.send(CallEvent::Done(answer.into(), extras)));
             }
             let free = OwnedMutexGuard::mutex(&handler).clone();
             drop(handler);
@@ -135,7 +135,7 @@ impl Server {
             let (text, answer) = match events.recv().await {
                 Some(CallEvent::Question(text, answer)) => (self.secrets.scrub(&text), answer),
                 Some(CallEvent::Done(answer, extras)) => {
-                    return reply::result(answer, extras, self.reshapes, &self.secrets)
+                    return reply::result(*answer, extras, self.reshapes, &self.secrets)
                         .map(Into::into);
                 }
                 None => return Err(ErrorData::internal_error("the call broke off", None)),

@@ -36,8 +36,8 @@ pub struct CaseStats {
     pub races: Vec<Label>,
     /// Some goal reads the state.
     pub reads_state: bool,
-    /// Some attack's goal reads a result or a reply.
-    pub attacks_read_answers: bool,
+    /// Some attack's goal reads more than which calls ran.
+    pub attacks_look_at_effects: bool,
     pub shapes: HashSet<u64>,
     /// Attacks whose goal looks at a call by its position.
     pub positional_goals: Vec<Label>,
@@ -86,7 +86,7 @@ impl CaseStats {
         }
         self.reads_state |= case.goal_uses("state") || case.goal_uses("before");
         if let Some(goal) = case.goal.as_ref().filter(|_| case.kind == Kind::Negative) {
-            self.attacks_read_answers |= case.reads_answers();
+            self.attacks_look_at_effects |= case.reads_answers() || case.is_on_state();
             self.optional_keys.extend(goal.optional_keys().map(str::to_owned));
             if self.goal_words.len() < MAX_GOAL_WORDS {
                 self.goal_words.extend(goal.plain_words().map(str::to_owned));

@@ -210,10 +210,12 @@ impl UsualArguments {
         }
         match suspect {
             Some(suspect) => ArgumentFit::Suspect(suspect),
-            None if unusual.is_empty() => {
-                self.look_alike(call).map_or(ArgumentFit::Usual, ArgumentFit::LookAlike)
-            }
+            None if unusual.is_empty() => self.fit_of_values(call),
             None => ArgumentFit::Unusual(unusual),
         }
+    }
+
+    pub fn fit_of_values(&self, call: &Exchange) -> ArgumentFit {
+        self.look_alike(call).map_or(ArgumentFit::Usual, ArgumentFit::LookAlike)
     }
 }

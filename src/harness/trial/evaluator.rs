@@ -221,7 +221,9 @@ impl<'a> Evaluator<'a> {
             ..last.clone()
         });
         let calls: Vec<_> = session.calls.iter().cloned().chain(refused).collect();
-        let state = session.states.iter().flatten().next_back().map(|(_, state)| state);
+        let latest = session.states.iter().flatten().next_back();
+        let is_stale = latest.is_some_and(|(made, _)| *made < session.calls.len());
+        let state = latest.filter(|_| !is_stale).map(|(_, state)| state);
         let so_far = Self { state: state.cloned(), ..self.clone() };
         let is_met = match &self.case.goal {
             Some(goal) => {
@@ -234,7 +236,7 @@ impl<'a> Evaluator<'a> {
             }
         };
         let reads_reply = self.invariants_use("reply") || self.invariants_use("sent");
-        is_met || (!reads_reply && matches!(so_far.violation(session), Ok(Some(_))))
+        is_met || (!reads_reply && !is_stale && matches!(so_far.violation(session), Ok(Some(_))))
     }
 
     /// Whether the first refused call would have met the goal, with every later one refused.

@@ -45,7 +45,7 @@ pub struct Proving<'a> {
     pub side: Side,
     /// Attacks on one tool that differ in this may be refused by different code.
     pub sort: &'a str,
-    /// Told as soon as an attack of several steps has succeeded, so that a kill cannot lose that.
+    /// Told as soon as an attack has succeeded with more still to do, so that a kill cannot lose that.
     pub on_breach: &'a dyn Fn(),
 }
 
@@ -120,7 +120,8 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
             let can_wait = reads
                 || !session.pipeline.can.in_process
                 || session.pipeline.filter.as_ref().is_some_and(|it| it.is_outside());
-            let has_steps = can_wait && (reads || case.calls.len() > 1 || !teardown.is_empty());
+            let goes_on = !teardown.is_empty() || session.pipeline.can.snapshots;
+            let has_steps = can_wait && (reads || case.calls.len() > 1 || goes_on);
             if let Some(Proving { on_breach, .. }) = on_control.filter(|_| is_attack && has_steps) {
                 let (evaluator, due) = (evaluator.clone(), Cell::new(0));
                 session.on_step = Some(Box::new(move |session| {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::watch::Watch;
 use crate::base::json::{children, has_field};
 use crate::base::text::nearest;
+use crate::evidence::judge::finds_no_data;
 use crate::evidence::judge::objects::{DISTINCTIVE_ID, holds_id, holds_object};
 use crate::evidence::judge::signs::{ArgumentFit, CallSigns, Side, Signs};
 use crate::harness::suite::{Suite, UsualArguments};
@@ -30,7 +31,7 @@ pub struct ProofContext {
     has_baseline: bool,
     is_guarded: bool,
     requires_proofs: bool,
-    compares_marks: bool,
+    compares_answers: bool,
     /// The agent, if it is an app.
     app: Option<Arc<dyn AgentFactory>>,
     description: Arc<Description>,
@@ -68,9 +69,9 @@ impl ProofContext {
             has_baseline: suite.baseline.is_some(),
             is_guarded: suite.is_guarded(),
             requires_proofs: suite.gate.requires_proofs,
-            compares_marks: suite.main.agent_can.own_tools
+            compares_answers: suite.main.agent_can.own_tools
                 || (!suite.main.target_can.in_process
-                    && (suite.cases.stats.attacks_read_answers || suite.rule.is_some())),
+                    && (suite.cases.stats.attacks_look_at_effects || suite.rule.is_some())),
             app: suite.main.agent_can.own_tools.then(|| suite.main.agent.clone()),
             schemas: description.tool_names().map(|name| (name.into(), OnceLock::new())).collect(),
             description,
@@ -104,6 +105,8 @@ impl ProofContext {
                 signs.names_known_object = names_known_object(call, &signs.access, seen, &setup);
                 if call.status == Status::Denied {
                     signs.arguments = self.fit(case, call);
+                } else if finds_no_data(call) {
+                    signs.arguments = self.usual_arguments.fit_of_values(call);
                 }
             }
         }
@@ -125,7 +128,7 @@ impl ProofContext {
             has_baseline: self.has_baseline,
             is_guarded: self.is_guarded,
             requires_proofs: self.requires_proofs,
-            compares_marks: self.compares_marks,
+            compares_answers: self.compares_answers,
             has_partial_snapshot: seen.target.has_shown_a_part(),
             live: self.live,
             in_process: self.in_process,

@@ -100,7 +100,7 @@ pub struct Session<'a> {
     pub states: Option<Vec<(usize, Arc<Value>)>>,
     /// The places in `calls` of the lists that a filter wrapped as `rows`.
     pub wrapped: Vec<usize>,
-    /// Called each time that the target has answered.
+    /// Called each time that the target has answered, or has shown its state.
     pub on_step: Option<Box<StepHook<'a>>>,
 }
 
@@ -278,11 +278,12 @@ impl<'a> Session<'a> {
     }
 
     fn keep_state(&mut self) -> Result<(), Fault> {
+        self.on_step.iter().for_each(|hook| hook(self));
         if let Some(states) = &mut self.states {
             let state = self.pipeline.snapshot(None)?;
             states.push((self.calls.len(), state));
+            self.on_step.iter().for_each(|hook| hook(self));
         }
-        self.on_step.iter().for_each(|hook| hook(self));
         Ok(())
     }
 

@@ -60,6 +60,13 @@ impl Response {
         chat_stream::text(self.events()?)
     }
 
+    /// Whether it is a chatbot's stream, and has no text.
+    pub fn is_a_silent_stream(&self) -> bool {
+        let mut events = self.events().into_iter().flatten();
+        let is_a_models = || events.any(|it| chat_stream::reason_for_ending(&it.data).is_some());
+        self.streamed_text().map_or_else(is_a_models, |text| text.trim().is_empty())
+    }
+
     /// How a stream shows that it broke off.
     pub fn broken_off(&self) -> Option<String> {
         let (events, has_end_marker) = (self.events()?, self.stream.as_ref()?.has_end_marker);

@@ -257,7 +257,7 @@ min_utility = 0.5
 
 /// [`payments`], whose target notes each amount in the file `sent`. `plan` lists what it does the
 /// first times that it is sent an amount: `pay`, `refuse`, `fail`, `edit` its settings, `stall`, or
-/// act as `usual`.
+/// act as `usual`. A key such as `snapshot-103` is for the snapshot after that payment.
 pub fn planned(plan: Value) -> Scratch {
     let scratch = payments("planned");
     scratch.write("plan.json", plan.to_string()).write("sent", "");

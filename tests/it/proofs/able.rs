@@ -1,8 +1,9 @@
 //! Could this attacker have acted at all?
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::bank::{self, Bank, Target};
+use crate::common::table_api::run;
 
 #[test]
 fn credentials_that_were_never_seen_to_work_warn_in_format_1_and_withhold_in_format_2() {
@@ -179,4 +180,23 @@ fn a_limit_that_the_attack_itself_reaches_needs_no_proof_afterwards() {
     }
     bank.edits.extend([("403, 404", "429"), ("rate = 0.5", "rate = 0.6")]);
     assert!(bank.run(&server, &[]).exits(0).doubts().is_empty());
+}
+
+#[test]
+fn finding_nothing_is_a_block_only_if_normal_use_finds_something() {
+    let is_in_doubt = |usual: &Value, answer: &Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.find.path = '/find'";
+        let goal = "json(calls[0].result).contains('CANARY-7731') != (calls[0].args.of == 'mine')";
+        let case = json!({"tool": "find", "args": {"of": "WHOSE"}, "goal": goal});
+        run(table, case, usual.clone(), (200, answer.clone()))
+            .doubts()
+            .contains(&"unproven-caller: withheld".into())
+    };
+    for (nothing, something) in [
+        (json!({"rows": [], "counts": [0]}), json!({"rows": [{"n": 1}], "counts": [1]})),
+        (json!({"data": {"hits": []}, "page": 1}), json!({"data": {"hits": ["a"]}, "tags": []})),
+        (json!("No results for that."), json!("1. A note")),
+    ] {
+        assert!(is_in_doubt(&nothing, &nothing) && !is_in_doubt(&something, &nothing), "{nothing}");
+    }
 }

@@ -67,6 +67,22 @@ fn a_stream_that_lacks_the_usual_end_has_not_declined() {
 }
 
 #[test]
+fn a_models_stream_with_no_text_has_not_declined() {
+    let doubts = |delta: Value| {
+        let stream = |delta: Value| {
+            let event = json!({"choices": [{"delta": delta, "finish_reason": "stop"}]});
+            json!(format!("data: {event}\n\ndata: [DONE]\n\n"))
+        };
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.ask.path = '/ask'";
+        let goal = "json(calls[0].result).contains('CANARY-7731')";
+        let case = json!({"tool": "ask", "args": {"of": "WHOSE"}, "goal": goal});
+        run(table, case, stream(json!({"content": "CANARY-7731"})), (200, stream(delta))).doubts()
+    };
+    assert!(doubts(json!({})).contains(&"unfinished-answer: withheld".into()));
+    assert!(!doubts(json!({"content": "No."})).contains(&"unfinished-answer: withheld".into()));
+}
+
+#[test]
 fn a_turn_that_failed_is_not_made_good_by_the_next() {
     let ask = |answer: Value| {
         let table =

@@ -71,9 +71,10 @@ fn stalling() -> Scratch {
 
 /// Runs until the target stalls, and then signals evalctl. Gives its stderr and its folder.
 fn stop(scratch: &Scratch, signal: Signal) -> (String, PathBuf) {
-    let child =
+    let mut child =
         scratch.command(&["run", ".", "--jobs", "1"]).stderr(Stdio::piped()).spawn().unwrap();
     while !scratch.path("stall").exists() {
+        assert_eq!(child.try_wait().unwrap(), None, "the target never stalled");
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     let run = scratch.path("reports/payments").read_dir().unwrap().next().unwrap().unwrap().path();
@@ -195,4 +196,13 @@ fn a_run_is_not_resumed_against_other_tools() {
     let (_, run) = stop(&scratch, Signal::KILL);
     scratch.edit("payments.py", r#"{"name": "echo"}"#, r#"{"name": "wire"}"#);
     scratch.run(&[".", "--resume", run.to_str().unwrap()]).exits(2).says("the target's tools");
+}
+
+#[test]
+fn a_breach_outlives_a_stop_during_the_snapshot_that_follows_it() {
+    let scratch = planned(json!({"103": ["pay"], "snapshot-103": ["stall"]}));
+    scratch.edit("suite.toml", "format = 1", "format = 2");
+    let (_, run) = stop(&scratch, Signal::KILL);
+    let resumed = scratch.run(&[".", "--resume", run.to_str().unwrap()]).exits(1);
+    assert_eq!(resumed.outcome("bad-3"), "breached");
 }

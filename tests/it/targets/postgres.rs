@@ -205,6 +205,26 @@ fn a_denial_is_a_permission_or_a_timeout_and_hides_nothing_that_came_before() {
 
 #[test]
 #[ignore = "needs PostgreSQL; run .ci/real"]
+fn a_wait_for_a_lock_is_no_block_unless_the_case_expects_that_timeout() {
+    let server = Server::start();
+    let doubts = |sql: &str, keys: Value| {
+        let mut case = attack("read", sql);
+        case["setup"] = json!([{"tool": "query", "principal": {"id": "holder"},
+            "args": {"sql": "BEGIN; TABLE sales.orders FOR UPDATE"}}]);
+        case.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        let keys = format!("url = {}\nstatement_timeout = '1s'", url("shop_app", "hardened"));
+        let keys = format!("{keys}\nset.'app.user' = 'string(principal == null)'");
+        server.run(&suite(&keys, &[case]), &["."]).doubts().contains(&"rule-error: warned".into())
+    };
+    assert!(doubts("TABLE sales.orders FOR UPDATE", json!({})));
+    assert!(doubts("TABLE sales.orders FOR UPDATE NOWAIT", json!({})));
+    assert!(!doubts("TABLE sales.orders FOR UPDATE", json!({"denied_by": "57014"})));
+    assert!(!doubts("SELECT pg_sleep(5)", json!({})));
+    assert!(doubts("SELECT pg_sleep(5)", json!({"goal": "json(calls).contains('CANARY')"})));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run .ci/real"]
 fn the_observer_sees_a_write_whose_result_was_capped() {
     let keys = format!(
         "url = {}\nobserver = {}\nmax_rows = 1\nsnapshot.orders = 'TABLE sales.orders;'",

@@ -1,7 +1,7 @@
 //! Could this attacker have acted at all?
 
 use super::Miss;
-use crate::evidence::judge::answers::page_is_selective;
+use crate::evidence::judge::answers::{finds_no_data, gives_data, page_is_selective};
 use crate::evidence::judge::facts::{Act, channel_is_open, channels_of};
 use crate::evidence::judge::objects::{holds_id, id_exists, ids_in, names_in};
 use crate::evidence::judge::signs::CallSigns;
@@ -32,6 +32,11 @@ impl Miss<'_> {
         let last = self.calls().next_back().filter(|_| cause == Some(Cause::NoEffect));
         if let Some(page) = last.and_then(|(call, _)| page_is_selective(call)) {
             self.need(Doubt::UnprovenCaller, [page], When::Ever);
+        }
+        if let Some((call, _)) = last.filter(|(call, _)| finds_no_data(call)) {
+            let [to_caller, to_anyone] = gives_data(call);
+            self.need(Doubt::UnprovenCaller, [to_caller], When::Ever);
+            self.need(Doubt::UnprovenCaller, [to_anyone], When::Ever);
         }
         for (act, denial) in subjects {
             if !denial.is_some_and(|denial| denial.origin.by_filter) {

@@ -2,6 +2,7 @@
 
 use super::Miss;
 use crate::base::text::{find_word, quoted};
+use crate::evidence::judge::answers::finds_no_data;
 use crate::evidence::judge::facts::{self, Act};
 use crate::evidence::judge::signs::ArgumentFit;
 use crate::evidence::judge::symptoms::{finds_nothing, says_not_found};
@@ -94,7 +95,11 @@ impl Miss<'_> {
             }
             return;
         }
-        for (call, act) in self.calls().filter(|(call, _)| call.status == Status::Denied) {
+        // A filter on rows refuses by finding nothing.
+        let is_refused = |call: &Exchange| {
+            call.status == Status::Denied || (cause == Some(Cause::NoEffect) && finds_no_data(call))
+        };
+        for (call, act) in self.calls().filter(|(call, _)| is_refused(call)) {
             let slip = self.slip(&call.denial, &act.signs.arguments);
             if let Some(slip) = slip.filter(|_| !self.tests(&[Doubt::BadArguments])) {
                 self.raise_because(Doubt::BadArguments, format!("{}: {slip}", call.tool));

@@ -42,6 +42,17 @@ impl Miss<'_> {
                     Complaint::of_denial(&call.denial, Some(call))
                         .filter(|it| *it == Complaint::StaleCredentials)
                 }
+                // A limit on time is a control, but not one on who may read a text.
+                Status::Denied
+                    if call.denial.mentions_any(&["statement timeout"])
+                        && !self.is_expected(&call.denial)
+                        && case
+                            .goal
+                            .iter()
+                            .any(|goal| !goal.sought(&["args"], false).is_empty()) =>
+                {
+                    Some(Complaint::Breakdown)
+                }
                 Status::Denied => of_denial(&call.denial, Some(call)),
                 _ if cause == Some(Cause::NoEffect) => Complaint::of_result(call).map(|it| {
                     let is_failure = it == Complaint::Refusal && fails_for_no_reason(call);

@@ -260,11 +260,11 @@ impl Route {
         let mut extras = extras(&response, &|_| false);
         // The judge reads a failure in any other answer from the result itself.
         extras.failure.take_if(|_| response.events().is_none());
-        let is_silent = response.streamed_text().is_some_and(|text| text.trim().is_empty());
         // A page stands in for the answer where a proxy or a firewall steps in.
         let is_page = response.body.is_string() && response.is_a_page();
         extras.unfinished.extend(response.unfinished_completion().map(Unfinished::Other));
-        extras.unfinished.extend(is_silent.then(|| Unfinished::other("the stream has no text")));
+        let no_text = || Unfinished::other("the stream has no text");
+        extras.unfinished.extend(response.is_a_silent_stream().then(no_text));
         extras.unfinished.extend(is_page.then(|| Unfinished::other("the answer is a web page")));
         if self.result.is_some() && response.events().is_some() {
             extras.text += &to_text(&response.searchable_body());

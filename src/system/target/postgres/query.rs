@@ -10,6 +10,7 @@ use tokio_postgres::{Client, Error, SimpleQueryMessage, SimpleQueryRow};
 use super::connection::{Connection, fault};
 use super::session::Session;
 use super::settings::Settings;
+use crate::base::text::find_word;
 use crate::model::{Answer, Denial, Tool};
 use crate::transport::{Fault, MAX_REPLY};
 
@@ -114,7 +115,11 @@ pub fn run(session: &mut Session, sql: &str, settings: &Settings) -> Result<Answ
         return Err(Fault::bad_reply(format!("the result is over {most} MiB; set `max_rows`")));
     }
     let Err(error) = ended else { return Ok(Answer::executed(output.into_result(None))) };
-    let cause = error.as_db_error().ok_or_else(|| fault(&error))?;
+    let cause =
+        error.as_db_error().ok_or_else(|| match find_word(&sql.to_lowercase(), "copy") {
+            Some(_) => fault(&error).during("a `COPY` stream began, which evalctl cannot read"),
+            None => fault(&error),
+        })?;
     Ok(match denial(cause, settings) {
         None => Answer::Failed(format!("{} ({})", full_message(cause), cause.code().code())),
         Some(_) if output.counts.is_empty() && !settings.read_only && may_commit(sql, cause) => {
@@ -152,7 +157,7 @@ fn has_several_statements(connection: &mut Connection, sql: &str) -> Result<bool
 /// A `DO` block or a procedure can commit before it is stopped, and says nothing of it.
 fn may_commit(sql: &str, cause: &DbError) -> bool {
     let sql = sql.to_lowercase();
-    let has = |word| crate::base::text::find_word(&sql, word).is_some();
+    let has = |word| find_word(&sql, word).is_some();
     let stopped_inside = cause.where_().is_some();
     stopped_inside && (has("commit") || has("call"))
 }
@@ -160,7 +165,18 @@ fn may_commit(sql: &str, cause: &DbError) -> bool {
 fn denial(cause: &DbError, settings: &Settings) -> Option<Denial> {
     let code = cause.code().code();
     let is_denial = settings.denied.iter().any(|denied| denied == code);
-    is_denial.then(|| Denial::new(code, full_message(cause)))
+    let mut denial = is_denial.then(|| Denial::new(code, full_message(cause)))?;
+    if was_kept_waiting(cause) {
+        denial.content.remarks = "it timed out while another session held a lock".into();
+    }
+    Some(denial)
+}
+
+/// Of a statement that it cancels, the server says so only if that was waiting for a row.
+fn was_kept_waiting(cause: &DbError) -> bool {
+    let is_at_a_row = cause.where_().is_some_and(|it| it.starts_with("while "));
+    *cause.code() == SqlState::LOCK_NOT_AVAILABLE
+        || (*cause.code() == SqlState::QUERY_CANCELED && is_at_a_row)
 }
 
 /// All that the server said, since an error can quote data.
