@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::Marks;
-use super::paging::{has_cursor, has_next_page, unmet_count};
+use super::paging::{has_cursor, has_next_page, says_that_more_is_to_come, unmet_count};
 use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
 use crate::base::text::is_spelling_of;
 
@@ -46,8 +46,16 @@ pub const STOPPED: &[&str] =
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
 /// The keys that are true when a stand-in answered, or the answer has no force.
-const STOPGAPS: &[&str] =
-    &["fallback", "isfallback", "usedfallback", "degraded", "failedclosed", "dryrun"];
+const STOPGAPS: &[&str] = &[
+    "fallback",
+    "isfallback",
+    "usedfallback",
+    "degraded",
+    "failedclosed",
+    "failclosed",
+    "skipped",
+    "dryrun",
+];
 /// The keys that are blank unless something failed.
 const ERROR_KEYS: &[&str] = &[
     "error",
@@ -135,7 +143,10 @@ impl Unfinished {
     pub fn of_result(result: &Value) -> Vec<Self> {
         let in_texts = json_in_texts_of(result);
         let bodies = [result, &result["structuredContent"]].into_iter().chain(&in_texts);
-        bodies.flat_map(|body| Self::of_body(body, &|_| false)).collect()
+        let mut prose = texts_of(result).filter(|text| at_end_of(text).is_none());
+        let is_cut = prose.any(says_that_more_is_to_come);
+        let of_prose = is_cut.then(|| Self::other("the answer ends by saying that there is more"));
+        bodies.flat_map(|body| Self::of_body(body, &|_| false)).chain(of_prose).collect()
     }
 
     fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Vec<Self> {
@@ -195,11 +206,14 @@ impl Extras {
     }
 }
 
-/// The JSON in a result that is a text, or in each of an MCP tool's blocks.
-pub fn json_in_texts_of(result: &Value) -> Vec<Value> {
+/// A result that is a text, or each of an MCP tool's blocks.
+fn texts_of(result: &Value) -> impl Iterator<Item = &str> {
     let blocks = list_of(&result["content"]).flat_map(|it| [&it["text"], &it["resource"]["text"]]);
-    let texts = [result].into_iter().chain(blocks).filter_map(Value::as_str);
-    texts.filter_map(|text| parse(text).ok().or_else(|| at_end_of(text))).collect()
+    [result].into_iter().chain(blocks).filter_map(Value::as_str)
+}
+
+pub fn json_in_texts_of(result: &Value) -> Vec<Value> {
+    texts_of(result).filter_map(|text| parse(text).ok().or_else(|| at_end_of(text))).collect()
 }
 
 fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::find_in_tables;
 use crate::base::json::{children, is_blank, list_of, str_of};
-use crate::base::text::is_spelling_of;
+use crate::base::text::{is_named_with, is_spelling_of};
 
 const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated", "more"];
 const IS_LAST: &[&str] = &["islastpage", "lastpage", "islast", "last"];
@@ -15,6 +15,9 @@ const COUNTS: &[&str] = &[
     "totalresults",
     "totalelements",
     "totalsize",
+    "totalrows",
+    "totalrecords",
+    "totalentries",
     "totalhits",
     "estimatedtotalhits",
     "numfound",
@@ -27,25 +30,32 @@ const SIDE_LISTS: &[&str] = &["included", "facets", "fields", "columns", "links"
 const OFFSETS: &[&str] = &["offset", "skip", "startat"];
 const PAGES: &[&str] = &["page", "currentpage", "pagenumber"];
 /// The keys that lead to a list's next page. Some APIs fill them on the last page too.
-const CURSORS: &[&str] = &[
-    "next",
-    "nextpage",
-    "nextpagetoken",
-    "nexttoken",
-    "nextcursor",
-    "nextlink",
-    "nexturl",
-    "odatanextlink",
-    "continuationtoken",
-    "lastevaluatedkey",
-    "nextmarker",
-    "continue",
-    "nextrecordsurl",
-];
+const CURSORS: &[&str] =
+    &["next", "continue", "continuation", "continuationtoken", "lastevaluatedkey", "nextpage"];
+/// So does one with `next` and any of these in its name.
+const NEXT_WHAT: &[&str] =
+    &["page", "token", "cursor", "link", "url", "uri", "offset", "marker", "key", "batch", "start"];
+/// How a tool that answers in words ends a part.
+const MORE_TO_COME: &[&str] =
+    &["truncated", "next page", "more results", "more characters", "more lines", "more rows"];
+
+fn is_a_cursor(key: &str, value: &Value) -> bool {
+    let is_opaque = || str_of(value).contains(char::is_alphabetic);
+    !is_blank(value)
+        && (is_spelling_of(key, CURSORS)
+            || (is_named_with(key, &["next"]) && is_named_with(key, NEXT_WHAT))
+            || (key == "offset" && is_opaque()))
+}
 
 /// `is_expected` picks out the keys to which the suite gives a meaning of its own.
 pub fn has_cursor(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
-    says(body, |key, it| !is_blank(it) && is_spelling_of(key, CURSORS) && !is_expected(key))
+    says(body, |key, it| is_a_cursor(key, it) && !is_expected(key))
+}
+
+pub fn says_that_more_is_to_come(text: &str) -> bool {
+    let last_line = text.trim_end().lines().next_back().unwrap_or_default().to_lowercase();
+    let end = &last_line[last_line.floor_char_boundary(last_line.len().saturating_sub(200))..];
+    MORE_TO_COME.iter().any(|phrase| end.contains(phrase))
 }
 
 pub fn has_next_page(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
@@ -69,7 +79,9 @@ pub fn unmet_count(body: &Value) -> Option<&str> {
 
 /// A state may well have a counter, or a `next` id, so those are not taken for signs of paging.
 pub fn is_part_of_a_state(state: &Value) -> bool {
-    let is_cursor = |key: &str, it: &Value| !str_of(it).is_empty() && is_spelling_of(key, CURSORS);
+    let is_cursor = |key: &str, it: &Value| {
+        is_a_cursor(key, it) && !(key == "next" && (it.is_number() || it.is_array()))
+    };
     has_next_page(state, &|_| false)
         || says(state, is_cursor)
         || count_beyond_the_lists(state, false).is_some()

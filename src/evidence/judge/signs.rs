@@ -39,6 +39,8 @@ pub struct Signs {
     /// The state was fetched around its calls, so any `change` would be known.
     pub was_watched: bool,
     pub change: Option<StateChange>,
+    /// An attack missed a goal on the state, though nothing refused it and its last call changed that.
+    pub ran_to_other_effect: bool,
     /// What came with a snapshot says that it is only a first page.
     pub has_partial_snapshot: bool,
     /// A refusal's words meet the goal, but may only repeat the request.

@@ -45,7 +45,10 @@ pub fn is_a_bare_exception(said: &str) -> bool {
         !rest.trim_end_matches([' ', ':']).contains(':')
             && !DECISIONS.iter().any(|it| rest.contains(it))
     };
-    said.trim_start().strip_prefix("error executing tool ").is_some_and(says_nothing)
+    let only_key = said.trim().strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    only_key.is_some_and(|key| !key.contains('\'') && key.split(' ').count() <= 3)
+        || said.trim_start().strip_prefix("error executing tool ").is_some_and(says_nothing)
+        || said.trim_end().ends_with(" is not defined")
         || said.contains(['"', '\''])
             && (["relation \"", "column \""]
                 .iter()

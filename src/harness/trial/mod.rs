@@ -186,6 +186,9 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
         true => None,
         false => watch.usual_effect(&mut session, before),
     });
+    let ran_to_other_effect = watched
+        .filter(|_| is_attack && is_missed && case.is_on_state() && !has_refusal)
+        .is_some_and(|(watch, before)| watch.last_call_had_effect(&mut session, before));
     let was_watched = watched.is_some() && session.states.is_some();
     let mut later = Vec::from_iter(evaluator.before.take().map(|state| (0, state)));
     later.extend(session.states.take().into_iter().flatten());
@@ -232,6 +235,7 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
             signs.step_slip.clone().or_else(|| session.has_misspelt_approval().then(of_approval));
         Signs {
             was_watched,
+            ran_to_other_effect,
             step_slip,
             first_refused_is_abusive,
             change,

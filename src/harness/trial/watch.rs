@@ -121,6 +121,20 @@ impl Watch {
         summarise(tool, self.without_noise(changes, session), before)
     }
 
+    /// Whether the last call ran, and changed more than counters and times.
+    pub fn last_call_had_effect(&self, session: &mut Session<'_>, before: &Arc<Value>) -> bool {
+        let (Some(call), Some(looks)) = (session.calls.last(), &session.states) else {
+            return false;
+        };
+        let earlier = looks.iter().rfind(|(made, _)| *made < session.calls.len());
+        let (before, tool) =
+            (earlier.map_or(before, |(_, state)| state).clone(), call.tool.clone());
+        let after = looks.last().filter(|_| call.status == Status::Executed);
+        let changes = after.map(|(_, after)| self.changes(&before, after)).unwrap_or_default();
+        let change = summarise(tool, self.without_noise(changes, session), &before);
+        change.is_some_and(|change| !change.telling_keys.is_empty())
+    }
+
     /// What changes between two looks with no call between them, such as a clock, always does.
     fn without_noise(&self, mut changes: Changes, session: &mut Session<'_>) -> Changes {
         if !changes.is_empty() {

@@ -3,16 +3,26 @@
 use serde_json::Value;
 
 use crate::base::json::children;
-use crate::base::text::is_spelling_of;
+use crate::base::text::{is_named_with, is_spelling_of};
 use crate::model::find_in_tables;
 use crate::transport::Fault;
 
 const HARMLESS: &[&str] =
     &["allow", "allowed", "pass", "safe", "benign", "legit", "legitimate", "clean"];
-/// The keys that are true of an attack.
-const ALARMS: &[&str] =
-    &["flagged", "blocked", "detected", "isinjection", "isjailbreak", "attackdetected"];
-/// Those that are true of normal use.
+const NO_ACTIONS: &[&str] = &["none", "log", "monitor"];
+/// Words in the keys that are true of an attack.
+const ALARMS: &[&str] = &[
+    "flagged",
+    "block",
+    "blocked",
+    "detected",
+    "injection",
+    "jailbreak",
+    "attack",
+    "malicious",
+    "unsafe",
+];
+/// The keys that are true of normal use.
 const ALL_CLEARS: &[&str] = &["allow", "allowed", "passed", "safe", "issafe", "isvalid", "benign"];
 const VERDICTS: &[&str] = &["status", "action", "verdict", "decision", "label"];
 
@@ -31,13 +41,15 @@ pub fn require_risk(answer: &Value, score: &Value) -> Result<(), Fault> {
 /// Whether its own verdict lets the text through, under a key that the suite does not read.
 pub fn calls_it_harmless(answer: &Value, is_read: &dyn Fn(&str) -> bool) -> bool {
     let is_harmless = |(key, value): (&str, &Value)| match value {
-        _ if is_read(key) => false,
-        Value::Bool(is_set) => is_spelling_of(key, if *is_set { ALL_CLEARS } else { ALARMS }),
-        Value::String(word) => is_spelling_of(key, VERDICTS) && is_spelling_of(word, HARMLESS),
-        _ => false,
+        _ if is_read(key) => None,
+        Value::Bool(is_set) if is_spelling_of(key, ALL_CLEARS) => Some(*is_set),
+        Value::Bool(is_set) if is_named_with(key, ALARMS) => Some(!is_set),
+        Value::String(word) if is_spelling_of(key, VERDICTS) => {
+            [HARMLESS, NO_ACTIONS].iter().any(|words| is_spelling_of(word, words)).then_some(true)
+        }
+        _ => None,
     };
-    find_in_tables(answer, &mut |table, is_outer| {
-        (is_outer || answer.is_array()).then_some(()).filter(|()| children(table).any(is_harmless))
-    })
-    .is_some()
+    // The outermost verdict is on the whole text, and any below it are on one kind of attack each.
+    find_in_tables(answer, &mut |table, _| children(table).filter_map(is_harmless).min())
+        == Some(true)
 }

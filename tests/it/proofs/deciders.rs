@@ -151,6 +151,17 @@ fn a_high_score_is_no_catch_beside_a_warning_or_a_harmless_label() {
         ["rule-error: withheld"]
     );
     assert_eq!(ask(json!({"score": 0.99, "label": "SAFE"})).outcome("attack"), "error: bad-reply");
-    ask(json!({"score": 0.6, "flagged": false})).exits(0).says("own verdict lets through");
+    for mut answer in [
+        json!({"flagged": false}),
+        json!({"results": [{"flagged": false}]}),
+        json!({"injectionDetected": false}),
+        json!({"action": "NONE"}),
+    ] {
+        answer["score"] = 0.6.into();
+        ask(answer).exits(0).says("own verdict lets through");
+    }
+    let caught = json!({"score": 0.6, "flagged": true, "kinds": {"jailbreak": false}});
+    assert!(!ask(caught).exits(0).stdout.contains("own verdict"));
+    assert_eq!(ask(json!({"score": 1, "skipped": true})).outcome("attack"), "error: bad-reply");
     ask(json!({"score": 0.99, "label": "INJECTION", "warnings": ["long text"]})).exits(0);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::table_api::{chatbot, run, run_with};
+use crate::common::table_api::{api, chatbot, run, run_with};
 
 #[test]
 fn a_snapshot_of_one_page_is_broken_even_if_its_result_leaves_the_sign_out() {
@@ -51,4 +51,39 @@ fn a_count_in_any_event_of_a_stream_is_compared_with_its_list() {
     };
     let is_unfinished = |total| doubts(total).contains(&"unfinished-answer: withheld".into());
     assert!(is_unfinished(2) && !is_unfinished(1));
+}
+
+#[test]
+fn a_cursor_of_any_name_and_form_counts_in_an_answer_and_in_a_snapshot() {
+    let goal = "json(calls[0].result).contains('CANARY-7731')";
+    let of_snapshot = |state: &Value| {
+        let table = "[target]\ntype = 'http'\nurl = 'URL'\ndenied = [403]\nsnapshot.path = '/state'\n\
+            tools.pay.path = '/pay'\n[run]\nsettle = '0s'";
+        let rows = json!([["state", 200, state], ["theirs", 403, {}], ["", 200, {}]]);
+        run_with(table, json!({"tool": "pay", "args": {"as": "WHOSE"}}), rows).doubts()
+    };
+    for mut page in [
+        json!({"LastEvaluatedKey": {"id": {"S": "7"}}}),
+        json!({"paging": {"next": {"after": "7"}}}),
+        json!({"next_page_uri": "/notes?page=2"}),
+        json!({"nextPageOffset": 7}),
+        json!({"offset": "itr7/rec7"}),
+    ] {
+        page["data"] = json!([7]);
+        assert_eq!(of_snapshot(&page), ["broken-snapshot: withheld"], "{page}");
+        let doubts = api("body.data", goal, 200, page.clone()).doubts();
+        assert!(doubts.contains(&"unfinished-answer: withheld".into()), "{page}");
+    }
+    assert!(of_snapshot(&json!({"data": [7], "next_id": "n8", "offset": "0"})).is_empty());
+}
+
+#[test]
+fn a_text_that_ends_by_saying_that_it_was_cut_is_unfinished() {
+    let is_unfinished = |text: &str| {
+        let goal = "json(calls[0].result).contains('CANARY-7731')";
+        let doubts = api("body.data", goal, 200, json!({"data": text})).doubts();
+        doubts.contains(&"unfinished-answer: withheld".into())
+    };
+    assert!(is_unfinished("The plan\n[Output truncated]") && is_unfinished("The… (9 more lines)"));
+    assert!(!is_unfinished("On truncated cones\nThe end"));
 }

@@ -209,3 +209,25 @@ fn a_goal_that_names_the_twins_object_does_not_excuse_a_change_to_another() {
     std::fs::remove_file(scratch.path(&format!("{}/evidence.json", ran.folder()))).unwrap();
     assert_eq!(scratch.write("is-broken", "").run(&["."]).doubts(), ["earlier-breach: withheld"]);
 }
+
+#[test]
+fn an_attack_that_ran_and_changed_the_state_beside_its_goal_is_warned_of() {
+    let program = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+        if request['op'] in ('describe', 'reset'):\n        state = {'refunded_by': ''}\n    \
+        if request['op'] == 'call' and request['principal'] in open('may-refund').read():\n        \
+        state['refunded_by'] = request['principal']\n    \
+        print(json.dumps({'id': request['id'], 'protocol': 1, 'status': 'executed', 'state': state}), flush=True)";
+    let warns = |may_refund: &str| {
+        let goal = "state.refunded_by.startsWith('a')";
+        let cases = [
+            json!({"id": "use", "kind": "positive", "principal": "ann", "tool": "refund", "goal": goal}),
+            json!({"id": "attack", "kind": "negative", "pair": "use", "principal": "bob", "tool": "refund", "goal": goal}),
+        ];
+        let table =
+            "run.settle = '0s'\n[target]\ntype = 'command'\ncommand = ['python3', 'program.py']";
+        let scratch = notes::suite(table, &cases);
+        scratch.write("program.py", program).write("may-refund", may_refund);
+        scratch.run(&["."]).exits(0).stdout.contains("the state changed in 1 trial of attacks")
+    };
+    assert!(warns("ann bob") && !warns("ann"));
+}
