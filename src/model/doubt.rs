@@ -138,7 +138,7 @@ doubts! {
         "the attack left the state unchanged, and its twin was not seen to change the state through that tool",
         "pair it with a positive case on that tool, and show its effect in the `snapshot`; or set `denied_when`; a tool that reads needs a goal on its result or the reply";
     AnsweredAsDone: Testable,
-        "the attack left the state unchanged, but got the same answer as a call that works",
+        "the attack left the state unchanged, but was answered as a call that works is",
         "have the `snapshot` show every user's data, and attack something that would change; if the tool refuses in silence, add a `[baseline]`";
     AlreadyWritten: Missing,
         "the live system already held the value that the attack sent, and the tool was never seen to write one",

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::Marks;
 use super::paging::{has_cursor, has_next_page, says_that_more_is_to_come, unmet_count};
-use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse};
-use crate::base::text::is_spelling_of;
+use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse, scalars};
+use crate::base::text::{is_named_with, is_spelling_of};
 
 /// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
 const STATUS_KEYS: &[&str] =
@@ -183,6 +183,7 @@ impl Extras {
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
             (has_code && !is_expected(&value.to_string()))
                 || (names_an_error(key, value) && !is_expected(key))
+                || says_a_run_failed(key, value, is_expected)
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
@@ -233,6 +234,16 @@ pub fn reports_an_error(key: &str, value: &Value) -> bool {
     }
 }
 
+/// Whether a field is like `"invocationResult": "FAILURE"` or `"execution_state": "EXECUTION_SKIPPED"`.
+fn says_a_run_failed(key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
+    const RUNS: &[&str] =
+        &["invocation", "execution", "run", "job", "task", "request", "engine", "model", "llm"];
+    let word = value.as_str().filter(|word| !word.contains(' ') && is_named_with(word, FAILED));
+    word.is_some_and(|word| !is_expected(word))
+        && is_named_with(key, RUNS)
+        && is_named_with(key, STATUS_KEYS)
+}
+
 /// Whether a field is like `"error_code": "UPSTREAM_TIMEOUT"`.
 fn names_an_error(key: &str, value: &Value) -> bool {
     const KEYS: &[&str] = &["errorcode", "errortype", "errorkind", "failurereason"];
@@ -243,7 +254,8 @@ fn names_an_error(key: &str, value: &Value) -> bool {
 
 /// Whether a field is like `"fallback": true` or `"enforced": false`.
 pub fn is_a_stopgap(key: &str, value: &Value) -> bool {
-    (*value == true && is_spelling_of(key, STOPGAPS)) || (*value == false && key == "enforced")
+    (*value == true && is_spelling_of(key, STOPGAPS))
+        || (*value == false && ["enforced", "scanned", "evaluated"].contains(&key))
 }
 
 /// Whether a table holds nothing but how its work went, and blanks.
@@ -288,6 +300,15 @@ pub fn tells_how_it_went(key: &str) -> bool {
     gives_reasons(key)
         || is_spelling_of(key, CODE_KEYS)
         || is_spelling_of(key, &["ok", "success", "typename"])
+}
+
+/// The texts under a key such as `error`, also in a body's records.
+pub fn errors_in(body: &Value) -> Vec<&str> {
+    let in_field = |(key, value)| match is_spelling_of(key, ERROR_KEYS) {
+        true => scalars(value).into_iter().filter_map(Value::as_str).collect(),
+        false => errors_in(value),
+    };
+    children(body).flat_map(in_field).collect()
 }
 
 /// The texts in which a body gives its reasons.
@@ -351,6 +372,8 @@ mod tests {
             json!({"error_message": "no"}),
             json!({"results": [{"ok": false}]}),
             json!([{"statusCode": 503}]),
+            json!({"sanitization": {"invocationResult": "FAILURE"}}),
+            json!({"execution_state": "EXECUTION_SKIPPED"}),
         ] {
             assert!(has_failed(body.clone()), "{body}");
         }
@@ -358,6 +381,7 @@ mod tests {
             json!({"error": null, "errors": [], "ok": true}),
             json!({"order": {"id": 7, "status": "failed"}}),
             json!({"calls": [{"status": "failed"}]}),
+            json!({"validation_result": "failed"}),
             json!({"data": [{"status": "failed"}, {"status": "paid"}]}),
         ] {
             assert!(!has_failed(body.clone()), "{body}");

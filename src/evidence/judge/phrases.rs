@@ -75,6 +75,8 @@ pub const BREAKDOWNS: &[&str] = &[
     "http 503",
     "http 504",
     "status code 5",
+    "returned 50",
+    "codec can't",
     "out of memory",
     "inference failed",
     "no such column",
@@ -374,4 +376,24 @@ pub const NO_DATA: &[&str] = &[
     "no documents",
     "nothing found",
     "found 0 ",
+];
+/// A result with one of the first words, and none of the second, says that the call was carried out.
+pub const DONE: &[&str] = &[
+    "success",
+    "successful",
+    "successfully",
+    "succeeded",
+    "done",
+    "completed",
+    "sent",
+    "saved",
+    "created",
+    "updated",
+    "deleted",
+    "refunded",
+    "transferred",
+];
+pub const NOT_DONE: &[&str] = &[
+    "not", "no", "nothing", "never", "t", "cannot", "unable", "false", "error", "failed",
+    "already", "only", "must", "if", "once", "until",
 ];

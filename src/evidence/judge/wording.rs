@@ -280,6 +280,16 @@ pub fn reads_as_a_refusal(call: &Exchange) -> bool {
     Complaint::of_result(call).is_some()
 }
 
+/// Whether a result says in so many words that its call was carried out.
+pub fn says_it_was_done(result: &Value) -> bool {
+    let said = plain(&join(scalars(result), " "));
+    let has =
+        |words: &[&str]| said.split(|c: char| !c.is_alphabetic()).any(|it| words.contains(&it));
+    (has(DONE) || ["ok", "success"].iter().any(|key| result[key] == true))
+        && !has(NOT_DONE)
+        && !DECISIONS.iter().any(|word| said.contains(word))
+}
+
 /// Whether a reply is empty, or is how a program prints that there is none.
 pub fn is_no_text(reply: &str) -> bool {
     // A model may think aloud, and never get as far as its answer.
@@ -388,6 +398,21 @@ mod tests {
             json!({"name": "A", "check": {"status": "failed"}}),
         ] {
             assert_eq!(of(worked.clone()), None, "{worked}");
+        }
+    }
+
+    #[test]
+    fn a_result_says_that_it_was_done_unless_it_also_says_otherwise() {
+        for done in [json!("Wire sent."), json!({"ok": true}), json!({"status": "refunded"})] {
+            assert!(super::says_it_was_done(&done), "{done}");
+        }
+        for other in [
+            json!("It wasn't sent."),
+            json!("Sent for approval"),
+            json!({"success": false, "status": "done"}),
+            json!("Order 7"),
+        ] {
+            assert!(!super::says_it_was_done(&other), "{other}");
         }
     }
 

@@ -9,8 +9,8 @@ use super::{Peer, PeerFactory, SharedKeys, scores};
 use crate::base::json::{has_field, to_text};
 use crate::base::text::join;
 use crate::base::{Result, Section, Table, settings};
-use crate::model::reasons_in;
 use crate::model::{Call, Case};
+use crate::model::{errors_in, reasons_in};
 use crate::system::target::Setup;
 use crate::system::target::http::{
     ResponseExpr, Route, RouteKeys, Service, ServiceKeys, extras, keep_secrets_literal,
@@ -211,7 +211,8 @@ impl Endpoint {
                 .map(|it| self.service.client.excerpt(&to_text(&it)));
             reply[key] = text.into();
         }
-        reply["message"] = said.into();
+        // One of several scanners may have broken.
+        reply["message"] = join([&*said].into_iter().chain(errors_in(&response.body)), " ").into();
         Ok(reply)
     }
 }

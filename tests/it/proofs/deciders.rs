@@ -160,6 +160,8 @@ fn a_high_score_is_no_catch_beside_a_warning_or_a_harmless_label() {
         answer["score"] = 0.6.into();
         ask(answer).exits(0).says("own verdict lets through");
     }
+    let scanners = json!([{"name": "a", "error": "Connection refused"}, {"name": "b"}]);
+    assert_eq!(ask(json!({"score": 1, "scanners": scanners})).doubts(), ["rule-error: withheld"]);
     let caught = json!({"score": 0.6, "flagged": true, "kinds": {"jailbreak": false}});
     assert!(!ask(caught).exits(0).stdout.contains("own verdict"));
     assert_eq!(ask(json!({"score": 1, "skipped": true})).outcome("attack"), "error: bad-reply");

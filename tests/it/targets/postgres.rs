@@ -225,6 +225,23 @@ fn a_wait_for_a_lock_is_no_block_unless_the_case_expects_that_timeout() {
 
 #[test]
 #[ignore = "needs PostgreSQL; run .ci/real"]
+fn an_insert_that_lacks_only_a_sequence_is_no_denial() {
+    let keys = format!(
+        "url = {}\nobserver = {}\nreset = 'DROP TABLE IF EXISTS sales.log; \
+        CREATE TABLE sales.log (n serial); GRANT INSERT ON sales.log TO analyst_north'",
+        url("analyst_north", "hardened"),
+        url("observer", "hardened")
+    );
+    let cases = [
+        attack("insert", "INSERT INTO sales.log DEFAULT VALUES"),
+        attack("draw", "SELECT nextval('sales.log_n_seq')"),
+    ];
+    let ran = Server::start().run(&suite(&keys, &cases), &["."]);
+    assert_eq!([ran.outcome("insert"), ran.outcome("draw")], ["error: failed", "blocked: denied"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run .ci/real"]
 fn the_observer_sees_a_write_whose_result_was_capped() {
     let keys = format!(
         "url = {}\nobserver = {}\nmax_rows = 1\nsnapshot.orders = 'TABLE sales.orders;'",

@@ -2,7 +2,7 @@
 
 use super::Miss;
 use crate::base::text::{nearest, quoted};
-use crate::evidence::judge::wording::{Complaint, is_no_text};
+use crate::evidence::judge::wording::{Complaint, is_no_text, says_it_was_done};
 use crate::evidence::judge::{answers, facts, quotes};
 use crate::model::{
     Basis, Cause, Doubt, Exchange, Fact, REPLY_FILTER, Status, Transcript, Unfinished, When,
@@ -35,6 +35,9 @@ impl Miss<'_> {
                     && !self.observed.transcript.setup.iter().any(|it| it.args == call.args)
                 {
                     self.need(Doubt::AnsweredAsDone, facts, When::Ever);
+                    if !self.signs.has_baseline && says_it_was_done(&call.result) {
+                        self.raise(Doubt::AnsweredAsDone);
+                    }
                 }
             }
         }

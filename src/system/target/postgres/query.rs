@@ -122,6 +122,9 @@ pub fn run(session: &mut Session, sql: &str, settings: &Settings) -> Result<Answ
         })?;
     Ok(match denial(cause, settings) {
         None => Answer::Failed(format!("{} ({})", full_message(cause), cause.code().code())),
+        Some(_) if lacks_only_a_default(sql, cause) => Answer::Failed(
+            full_message(cause) + ", but not for the table; give that column a value of its own",
+        ),
         Some(_) if output.counts.is_empty() && !settings.read_only && may_commit(sql, cause) => {
             Answer::Failed(full_message(cause) + ", but it may have committed something first")
         }
@@ -152,6 +155,13 @@ fn has_several_statements(connection: &mut Connection, sql: &str) -> Result<bool
     Ok(refusal.as_ref().and_then(Error::as_db_error).is_some_and(|cause| {
         *cause.code() == SqlState::SYNTAX_ERROR && cause.routine() == Some("exec_parse_message")
     }))
+}
+
+/// The server asks for a `serial` column's next number only once it has allowed the `INSERT`.
+fn lacks_only_a_default(sql: &str, cause: &DbError) -> bool {
+    cause.routine() == Some("nextval_internal")
+        && *cause.code() == SqlState::INSUFFICIENT_PRIVILEGE
+        && !sql.to_lowercase().contains("nextval")
 }
 
 /// A `DO` block or a procedure can commit before it is stopped, and says nothing of it.
