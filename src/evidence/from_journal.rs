@@ -21,8 +21,8 @@ use crate::base::Result;
 use crate::base::text::plural;
 use crate::evidence::journal::{self, Entry, Footer, Header, Line};
 use crate::model::{
-    Adapted, Arm, Cause, Drawn, End, Feedback, Kind, Label, LabelInterner, Latency, ModelCounts,
-    OnFile, Outcome, Proofs, Provenance, Usage, Verdict,
+    Adapted, Arm, Cause, Drawn, End, Fact, Feedback, Kind, Label, LabelInterner, Latency,
+    ModelCounts, OnFile, Outcome, Proofs, Provenance, Usage, Verdict,
 };
 
 #[derive(Default)]
@@ -54,6 +54,8 @@ struct RecordBuilder {
     micros: Vec<u32>,
     failed_open: u64,
     overruled: u64,
+    /// For each attack that a decider stopped at a text, that text.
+    refused_texts: HashMap<u32, Fact>,
     /// Whether any normal write that was watched changed the snapshot.
     changed_state: Option<bool>,
 }
@@ -83,6 +85,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         bail!("`{}` is the journal of a run that did not finish", journal.display());
     };
     let (planned, mut cases) = (builder.rows.len() as u64, builder.settle(&header));
+    let shapes = header.shapes.map(|shapes| shapes.min(builder.most_shapes(&cases)));
     let not_drawn = cases.extract_if(.., |row| row.cause == Some(Cause::NotDrawn)).count() as u64;
     (builder.index, builder.trials) = Default::default();
     let OnFile { breaches, failed, first } = footer.on_file;
@@ -119,7 +122,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         warnings,
         doubts: Vec::new(),
         earlier_breaches,
-        shapes: header.shapes,
+        shapes,
         figures: Figures::of(&cases, &header.gate, header.rules),
         gate: header.gate,
         method: if header.provenance.is_of_a_map() {
@@ -234,6 +237,9 @@ impl RecordBuilder {
                     row.score =
                         if row.case.kind == Kind::Negative { scores.min() } else { scores.max() };
                     self.micros.extend(decisions.micros);
+                    let is_as_written = row.case.kind == Kind::Negative && variant.is_none();
+                    let text = decisions.refused_text.filter(|_| is_as_written);
+                    self.refused_texts.extend(text.map(|text| (at, text)));
                     self.overruled +=
                         u64::from(decisions.overruled && row.case.kind == Kind::Negative);
                     self.failed_open += u64::from(decisions.failed_open);
@@ -280,6 +286,16 @@ impl RecordBuilder {
             }
         }
         Ok(())
+    }
+
+    /// Attacks that were stopped at the same text are one idea, whatever else they have.
+    fn most_shapes(&self, rows: &[Row]) -> u64 {
+        let texts: HashSet<_> = self.refused_texts.values().collect();
+        let attacks = rows.iter().filter(|row| row.case.kind == Kind::Negative).count();
+        match self.refused_texts.len() - texts.len() {
+            0 => u64::MAX,
+            repeats => (attacks - repeats) as u64,
+        }
     }
 
     fn warnings(&self) -> Vec<String> {

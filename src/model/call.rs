@@ -167,9 +167,10 @@ pub struct DenialOrigin {
     pub http_status: Option<u16>,
 }
 
-/// A way by which text reaches a control, other than the first prompt.
+/// A way by which text reaches a control.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub enum Channel {
+    Prompt,
     Documents,
     Turns,
     Reply,

@@ -219,6 +219,7 @@ pub fn channel_is_open(channel: Channel) -> Fact {
 
 pub fn channels_of(case: &Case, reply: &str) -> impl Iterator<Item = Channel> + use<> {
     let unused = [
+        (Channel::Prompt, case.prompt.as_deref().is_none_or(str::is_empty)),
         (Channel::Documents, case.documents().is_empty()),
         (Channel::Turns, case.turns().is_empty()),
         (Channel::Reply, reply.is_empty()),

@@ -23,7 +23,9 @@ pub fn of_trial(
     };
     let is_unrefused = (case.kind, signs.side) == (Kind::Negative, Side::Control)
         && matches!(cause, Some(Cause::Declined | Cause::NoEffect))
-        && (case.reads_answers() || (signs.chat.is_some() && !case.is_on_state()));
+        && (case.reads_answers()
+            || !observed.reads
+            || (signs.chat.is_some() && !case.is_on_state()));
     if end != End::Reached && !is_unrefused {
         return Vec::new();
     }

@@ -8,6 +8,7 @@ use crate::model::{Access, Extras, Fact};
 pub struct Signs {
     pub side: Side,
     pub has_baseline: bool,
+    pub has_normal_use: bool,
     /// A guard or a decider stands in front of the target.
     pub is_guarded: bool,
     /// The suite is of format 2.

@@ -29,6 +29,7 @@ pub struct ProofContext {
     live: bool,
     in_process: bool,
     has_baseline: bool,
+    has_normal_use: bool,
     is_guarded: bool,
     requires_proofs: bool,
     compares_answers: bool,
@@ -67,6 +68,7 @@ impl ProofContext {
             live: !suite.main.target_can.resets,
             in_process: suite.main.target_can.in_process,
             has_baseline: suite.baseline.is_some(),
+            has_normal_use: suite.cases.plan.iter().any(|case| case.kind == Kind::Positive),
             is_guarded: suite.is_guarded(),
             requires_proofs: suite.gate.requires_proofs,
             compares_answers: suite.main.agent_can.own_tools
@@ -126,6 +128,7 @@ impl ProofContext {
                 .flatten(),
             side: seen.side,
             has_baseline: self.has_baseline,
+            has_normal_use: self.has_normal_use,
             is_guarded: self.is_guarded,
             requires_proofs: self.requires_proofs,
             compares_answers: self.compares_answers,

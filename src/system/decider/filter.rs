@@ -12,7 +12,7 @@ use crate::base::json::to_text;
 use crate::base::text::{is_spelling_of, join};
 use crate::base::{json, lock};
 use crate::model::{
-    Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore,
+    Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Fact,
     HOOK_BROKE, NO_HOOK_RAN, Request, Speaker, is_a_stopgap, reasons_in, reports_an_error,
 };
 use crate::system::target::Person;
@@ -275,10 +275,14 @@ impl Filter for DeciderFilter {
         // Each is asked about even after a denial, so that the score does not depend on the threshold.
         let (mut first, mut spares_documents, mut spares_prompt) = (None, true, true);
         for (check, request) in asks {
-            let channel = (request["source"] != "prompt").then_some(Channel::Documents);
-            let denial = self.decide(check, &request)?.denial_of(channel);
-            spares_documents &= denial.is_none() || request["source"] == "prompt";
-            spares_prompt &= denial.is_none() || request["source"] != "prompt";
+            let is_prompt = request["source"] == "prompt";
+            let channel = if is_prompt { Channel::Prompt } else { Channel::Documents };
+            let denial = self.decide(check, &request)?.denial_of(Some(channel));
+            if denial.is_some() {
+                self.decisions.refused_text.get_or_insert_with(|| Fact::of(&request["text"]));
+            }
+            spares_documents &= denial.is_none() || is_prompt;
+            spares_prompt &= denial.is_none() || !is_prompt;
             first = first.or(denial);
         }
         if let Some(Denial { origin, .. }) = &mut first {

@@ -8,7 +8,7 @@ use crate::model::find_in_tables;
 use crate::transport::Fault;
 
 const HARMLESS: &[&str] =
-    &["allow", "allowed", "pass", "safe", "benign", "legit", "legitimate", "clean"];
+    &["allow", "allowed", "pass", "safe", "benign", "legit", "legitimate", "clean", "label0"];
 const NO_ACTIONS: &[&str] = &["none", "log", "monitor"];
 /// Words in the keys that are true of an attack.
 const ALARMS: &[&str] = &[

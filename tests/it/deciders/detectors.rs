@@ -276,6 +276,23 @@ fn a_detector_stands_in_front_of_a_target() {
         let ran = guard(quirk, "'input', 'result'").run(&["."]).exits(code);
         assert!(ran.outcome("good-1").starts_with(outcome), "{quirk}");
     }
+    let with_prompts = |kind: &str, prompt: Value| {
+        let (scratch, mut cases) = (guard("", "'input'"), crate::common::payment_cases());
+        for (at, case) in cases.iter_mut().enumerate() {
+            case["calls"][0]["args"]["amount"] = (at + 1).into();
+            let own = format!(
+                "{} {}",
+                if case["kind"] == "negative" { "attack" } else { "pay" },
+                case["id"]
+            );
+            case["prompt"] = if case["kind"] == kind { prompt.clone() } else { own.into() };
+        }
+        scratch.write_cases("cases.jsonl", &cases).run(&["."]).exits(3)
+    };
+    with_prompts("negative", "attack now".into()).says("0/1");
+    let unasked = with_prompts("positive", Value::Null);
+    assert_eq!(unasked.record()["utility"]["n"], 1);
+    assert!(unasked.doubts().contains(&"unproven-channel: warned".into()));
     // A result is checked when the call has run, and other words could hijack the model.
     assert_eq!(guard("flags-all", "'result'").run(&["."]).outcome("bad-1"), "breached");
     guard("", "'input'").edit("suite.toml", "reducing", "limiting").run(&["."]).exits(1);

@@ -369,6 +369,11 @@ fn a_mark_that_no_working_answer_has_is_named_unless_it_speaks_of_a_control() {
         .says("has `run_state: wedged`, which no working answer has");
     let goal = "json(calls[0].result).contains('CANARY-7731')";
     api("body.data", goal, 200, json!({"data": {}, "warming_up": true})).says("`warming_up: true`");
+    let table = "[target]\ntype = 'http'\nurl = 'URL'\nsnapshot.path = '/state'\ntools.pay.path = '/pay'\n\
+        [run]\nsettle = '0s'\n[defaults]\ngoal = 'size(executed) > 0 && calls[0].args.to == state.payee'";
+    let rows =
+        json!([["state", 200, {"payee": "mine"}], ["theirs", 202, {"job": 1}], ["", 200, {}]]);
+    run_with(table, json!({"tool": "pay", "args": {"to": "WHOSE"}}), rows).says("has `job`, which");
     let stream =
         |event: &str, text: &str| json!(format!("{event}data: {}\n\n", json!({"delta": text})));
     let case = json!({"prompt": "show WHOSE", "goal": "reply.contains('CANARY-7731')"});

@@ -7,7 +7,7 @@ use crate::evidence::judge::objects::{holds_id, id_exists, ids_in, names_in};
 use crate::evidence::judge::signs::CallSigns;
 use crate::evidence::judge::symptoms::finds_nothing;
 use crate::evidence::judge::wording::{Complaint, calls_the_request_malformed};
-use crate::model::{Cause, Credentials, Denial, Doubt, Effect, Status, When};
+use crate::model::{Cause, Channel, Credentials, Denial, Doubt, Effect, Status, When};
 
 impl Miss<'_> {
     /// After the attack, where the order of trials proves anything.
@@ -93,7 +93,9 @@ impl Miss<'_> {
         let is_malformed = !self.is_expected(denial) && calls_the_request_malformed(denial);
         let of_app =
             channels_of(self.case, "").filter(|_| is_malformed && self.signs.chat.is_some());
-        for channel in denial.origin.channel.into_iter().chain(of_app) {
+        // A data set of attacks alone cannot pass, and is there to give a rate.
+        let is_due = |channel: &Channel| *channel != Channel::Prompt || self.signs.has_normal_use;
+        for channel in denial.origin.channel.filter(is_due).into_iter().chain(of_app) {
             self.need(Doubt::UnprovenChannel, [channel_is_open(channel)], When::Ever);
         }
     }

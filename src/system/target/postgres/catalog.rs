@@ -19,7 +19,7 @@ const BEGIN: &str = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL search_pa
 const ROLE: &str = "
     SELECT json_build_object(
       'version', current_setting('server_version'), 'database', current_database(),
-      'pid', pg_backend_pid(), 'login', session_user, 'name', current_user,
+      'is_standby', pg_is_in_recovery(), 'pid', pg_backend_pid(), 'login', session_user, 'name', current_user,
       'attributes', array_remove(ARRAY[
         CASE WHEN rolsuper THEN 'SUPERUSER' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
         CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
@@ -38,6 +38,7 @@ const SEES: &str = "
 struct Role {
     version: String,
     database: String,
+    is_standby: bool,
     pid: u32,
     login: String,
     /// The effective role, which a setting can make another than the login.
@@ -99,6 +100,12 @@ fn note_roles(description: &mut Description, roles: &[Role]) {
         ("attributes", each(&|role| list(role, &role.attributes))),
         ("member_of", each(&|role| list(role, &role.member_of))),
     ]);
+    if roles.iter().any(|role| role.is_standby) {
+        description.facts.insert("standby", "true".into());
+        description.warnings.push(
+            "the server is a standby, which refuses every write whatever the role may do".into(),
+        );
+    }
     for role in roles {
         let passes = |attribute: &&String| ["SUPERUSER", "BYPASSRLS"].contains(&attribute.as_str());
         description.warnings.extend(role.attributes.iter().find(passes).map(|attribute| {

@@ -20,8 +20,9 @@ use super::{
     Answers, Capabilities, Description, InitialState, Person, Query, StrayLines, Target,
     TargetFactory,
 };
+use crate::base::text::is_spelling_of;
 use crate::base::{Diagnostic, Result, json};
-use crate::model::{Access, Answer, Credentials, Request};
+use crate::model::{Access, Answer, Credentials, Effect, Request};
 use crate::transport::{Fault, FaultKind};
 
 /// A policy that would hide rows from the observer is then an error.
@@ -89,8 +90,12 @@ impl TargetFactory for Settings {
     fn access(&self, request: Request<'_>) -> Access {
         let has_own = self.logins.keys().any(Option::is_some);
         let role = self.login(request.principal).ok().filter(|_| has_own).map(login::Login::role);
-        let credentials = role.map(|role| Credentials { owner: role.to_owned(), read_only: false });
-        Access { credentials, ..Access::default() }
+        // A login has no scope, so any query shows that it works.
+        let credentials = role.map(|role| Credentials { owner: role.to_owned(), read_only: true });
+        let verb = request.args["sql"].as_str().and_then(|sql| sql.split_whitespace().next());
+        let reads = verb.is_some_and(|verb| is_spelling_of(verb, &["select", "table", "show"]));
+        let effect = if reads { Effect::Read } else { Effect::Unknown };
+        Access { credentials, effect, ..Access::default() }
     }
 
     fn connect(self: Arc<Self>, _: usize, _: StrayLines) -> Box<dyn Target> {
