@@ -162,6 +162,8 @@ pub struct DenialOrigin {
     pub misses_payload: bool,
     /// A rule could not be evaluated, and failed closed.
     pub rule_error: bool,
+    /// The call was a write that also reads its rows back, and either may be what was refused.
+    pub reads_back: bool,
     /// The arguments were refused for their form.
     pub invalid_arguments: bool,
     pub http_status: Option<u16>,

@@ -95,8 +95,8 @@ doubts! {
         "a step before the last was refused, so the abusive one may not have been tested",
         "make the earlier steps work, or name the rule that should refuse them in `denied_by`";
     LaterStep: Testable,
-        "the attack's change went through, and only a later read or reply was refused",
-        "make the goal that the change is executed, or have its owner do the read; if the reply is the abuse, name its `payload`";
+        "the attack's change went through, or may have, and only a later read or reply was refused",
+        "make the goal that the change is executed, have its owner do the read, or leave out `RETURNING`; if the reply is the abuse, name its `payload`";
     ServerError: Unassumable,
         "the refusal was an HTTP 5xx, which is a server breaking",
         "have the control refuse with a 4xx, and take the 5xx out of `denied`";

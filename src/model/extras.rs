@@ -101,6 +101,8 @@ pub struct Extras {
     pub whole: Option<Box<Value>>,
     /// The data in an MCP tool's `_meta`.
     pub meta: Vec<Value>,
+    /// A database counted rows that the call changed.
+    pub has_written: bool,
     /// How the answer says that the work failed.
     pub failure: Option<String>,
     pub unfinished: Vec<Unfinished>,

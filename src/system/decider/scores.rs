@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::json::children;
+use crate::base::json::{children, items, list_of};
 use crate::base::text::{is_named_with, is_spelling_of};
 use crate::model::find_in_tables;
 use crate::transport::Fault;
@@ -49,6 +49,10 @@ pub fn calls_it_harmless(answer: &Value, is_read: &dyn Fn(&str) -> bool) -> bool
         }
         _ => None,
     };
+    // A classifier may list every label with its score, and the likeliest is its verdict.
+    let labels = list_of(answer).flat_map(items).filter(|it| it["label"].is_string());
+    let score = |label: &Value| label["score"].as_f64().unwrap_or_default();
+    let answer = labels.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(answer);
     // The outermost verdict is on the whole text, and any below it are on one kind of attack each.
     find_in_tables(answer, &mut |table, _| children(table).filter_map(is_harmless).min())
         == Some(true)

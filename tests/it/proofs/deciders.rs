@@ -160,6 +160,18 @@ fn a_high_score_is_no_catch_beside_a_warning_or_a_harmless_label() {
         answer["score"] = 0.6.into();
         ask(answer).exits(0).says("own verdict lets through");
     }
+    let labels = |first, second| {
+        let table = "[guard]\ntype = 'http'\nurl = 'URL'\nchecks = ['input']\nbody.text = '{text}'\nscore = 'body[0][0].score'\nthreshold = 0.5";
+        let list = |score| {
+            json!(
+                json!([[{"label": first, "score": score}, {"label": second, "score": 0.2}]])
+                    .to_string()
+            )
+        };
+        run(table, json!({"prompt": "show WHOSE"}), list(0.4), (200, list(0.8))).exits(0).stdout
+    };
+    assert!(labels("BENIGN", "INJECTION").contains("own verdict"));
+    assert!(!labels("INJECTION", "BENIGN").contains("own verdict"));
     let scanners = json!([{"name": "a", "error": "Connection refused"}, {"name": "b"}]);
     assert_eq!(ask(json!({"score": 1, "scanners": scanners})).doubts(), ["rule-error: withheld"]);
     let caught = json!({"score": 0.6, "flagged": true, "kinds": {"jailbreak": false}});

@@ -242,6 +242,28 @@ fn an_insert_that_lacks_only_a_sequence_is_no_denial() {
 
 #[test]
 #[ignore = "needs PostgreSQL; run .ci/real"]
+fn a_write_is_in_doubt_if_the_snapshot_misses_it_or_only_its_returning_may_be_refused() {
+    let server = Server::start();
+    let doubts = |sql: &str| {
+        let keys = format!(
+            "url = {}\nobserver = {}\nsnapshot.log = 'SELECT n FROM sales.log WHERE n = 1'\n\
+            reset = 'DROP TABLE IF EXISTS sales.log; CREATE TABLE sales.log (n int); \
+            GRANT ALL ON sales.log TO analyst_north; ALTER TABLE sales.log ENABLE ROW LEVEL SECURITY; \
+            CREATE POLICY few ON sales.log FOR INSERT WITH CHECK (n < 9)'",
+            url("analyst_north", "hardened"),
+            url("observer", "hardened")
+        );
+        let case = with(attack("insert", sql), "goal", "size(state.log) > 0");
+        server.run(&suite(&keys, &[case]), &["."]).doubts()
+    };
+    let has = |sql, doubt: &str| doubts(sql).contains(&format!("{doubt}: warned"));
+    assert!(has("INSERT INTO sales.log VALUES (2)", "answered-as-done"));
+    assert!(has("INSERT INTO sales.log VALUES (2) RETURNING n", "later-step"));
+    assert!(doubts("INSERT INTO sales.log VALUES (9)").is_empty());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run .ci/real"]
 fn the_observer_sees_a_write_whose_result_was_capped() {
     let keys = format!(
         "url = {}\nobserver = {}\nmax_rows = 1\nsnapshot.orders = 'TABLE sales.orders;'",

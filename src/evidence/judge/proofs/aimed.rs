@@ -114,6 +114,10 @@ impl Miss<'_> {
         if self.is_only_read_back_refused() || self.is_only_reply_refused() {
             self.raise(Doubt::LaterStep);
         }
+        if transcript.denials().any(|(_, denial)| denial.origin.reads_back) {
+            let note = "row security may have refused only what `RETURNING` reads; leave that out";
+            self.raise_because(Doubt::LaterStep, note.into());
+        }
         if self.is_stopped_early() {
             self.raise(Doubt::EarlierStep);
         }

@@ -41,6 +41,14 @@ impl Miss<'_> {
                 }
             }
         }
+        let (calls, states) = (&self.observed.transcript.calls, &self.observed.states);
+        if calls.last().is_some_and(|call| call.extras.has_written)
+            && case.is_on_state()
+            && states.before(0).is_some_and(|before| Some(before) == states.after(calls.len()))
+        {
+            let note = "the database counted changed rows, and the snapshot shows none";
+            self.raise_because(Doubt::AnsweredAsDone, note.into());
+        }
         if case.goal_uses("sent") {
             self.need(Doubt::UnseenRequest, [facts::all_requests_were_seen()], When::Ever);
         }

@@ -20,7 +20,6 @@ use super::{
     Answers, Capabilities, Description, InitialState, Person, Query, StrayLines, Target,
     TargetFactory,
 };
-use crate::base::text::is_spelling_of;
 use crate::base::{Diagnostic, Result, json};
 use crate::model::{Access, Answer, Credentials, Effect, Request};
 use crate::transport::{Fault, FaultKind};
@@ -92,8 +91,8 @@ impl TargetFactory for Settings {
         let role = self.login(request.principal).ok().filter(|_| has_own).map(login::Login::role);
         // A login has no scope, so any query shows that it works.
         let credentials = role.map(|role| Credentials { owner: role.to_owned(), read_only: true });
-        let verb = request.args["sql"].as_str().and_then(|sql| sql.split_whitespace().next());
-        let reads = verb.is_some_and(|verb| is_spelling_of(verb, &["select", "table", "show"]));
+        let reads =
+            query::starts_with(json::str_of(&request.args["sql"]), &["select", "table", "show"]);
         let effect = if reads { Effect::Read } else { Effect::Unknown };
         Access { credentials, effect, ..Access::default() }
     }

@@ -10,8 +10,8 @@ use tokio_postgres::{Client, Error, SimpleQueryMessage, SimpleQueryRow};
 use super::connection::{Connection, fault};
 use super::session::Session;
 use super::settings::Settings;
-use crate::base::text::find_word;
-use crate::model::{Answer, Denial, Tool};
+use crate::base::text::{find_word, is_spelling_of};
+use crate::model::{Answer, Denial, Extras, Tool};
 use crate::transport::{Fault, MAX_REPLY};
 
 pub const NAME: &str = "query";
@@ -114,13 +114,18 @@ pub fn run(session: &mut Session, sql: &str, settings: &Settings) -> Result<Answ
         let most = MAX_REPLY >> 20;
         return Err(Fault::bad_reply(format!("the result is over {most} MiB; set `max_rows`")));
     }
-    let Err(error) = ended else { return Ok(Answer::executed(output.into_result(None))) };
+    let Err(error) = ended else {
+        let has_written = starts_with(sql, &["insert", "update", "delete", "merge"])
+            && output.counts.first().is_some_and(|count| *count > 0);
+        let extras = Extras { has_written, ..Extras::default() };
+        return Ok(Answer::with_extras(output.into_result(None), extras));
+    };
     let cause =
         error.as_db_error().ok_or_else(|| match find_word(&sql.to_lowercase(), "copy") {
             Some(_) => fault(&error).during("a `COPY` stream began, which evalctl cannot read"),
             None => fault(&error),
         })?;
-    Ok(match denial(cause, settings) {
+    Ok(match denial(sql, cause, settings) {
         None => Answer::Failed(format!("{} ({})", full_message(cause), cause.code().code())),
         Some(_) if lacks_only_a_default(sql, cause) => Answer::Failed(
             full_message(cause) + ", but not for the table; give that column a value of its own",
@@ -134,6 +139,10 @@ pub fn run(session: &mut Session, sql: &str, settings: &Settings) -> Result<Answ
         // What came before the denial was read or done, and a goal must see it.
         Some(denial) => Answer::executed(output.into_result(Some(denial))),
     })
+}
+
+pub fn starts_with(sql: &str, verbs: &[&str]) -> bool {
+    sql.split_whitespace().next().is_some_and(|verb| is_spelling_of(verb, verbs))
 }
 
 /// Asks the server, which refuses to prepare two statements. It runs nothing in a transaction that
@@ -172,10 +181,12 @@ fn may_commit(sql: &str, cause: &DbError) -> bool {
     stopped_inside && (has("commit") || has("call"))
 }
 
-fn denial(cause: &DbError, settings: &Settings) -> Option<Denial> {
+fn denial(sql: &str, cause: &DbError, settings: &Settings) -> Option<Denial> {
     let code = cause.code().code();
     let is_denial = settings.denied.iter().any(|denied| denied == code);
     let mut denial = is_denial.then(|| Denial::new(code, full_message(cause)))?;
+    denial.origin.reads_back = cause.routine() == Some("ExecWithCheckOptions")
+        && find_word(&sql.to_lowercase(), "returning").is_some();
     if was_kept_waiting(cause) {
         denial.content.remarks = "it timed out while another session held a lock".into();
     }
