@@ -39,7 +39,7 @@ pub fn if_asked(suite: &Suite, jobs: Option<usize>) -> Result<()> {
     let threshold = choose(&scores, &suite.gate).ok_or_else(|| {
         let cause = match scored.iter().find_map(|it| it.first_error.as_ref()) {
             Some(error) => suite.secrets.scrub(error),
-            None if scores.is_empty() => "the decider gave no score".into(),
+            None if scores.is_empty() => "the decider gave no score; tuning runs no target, so each text must be in a case's `prompt`, `documents` or `reply`".into(),
             None => "the open cases need attacks and normal uses, and more than one score".into(),
         };
         diagnostic!("no threshold can be tuned: {cause}")

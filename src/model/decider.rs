@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, Label, Outcome, Part, is_default};
+use super::{Denial, Fact, Label, Outcome, Part, is_default};
 use crate::base::schema::schema_of;
 
 /// The notes of a trial in which a hook had no say. The first is followed by the cause.
@@ -122,12 +122,15 @@ pub struct Decisions {
     /// Its score reached the threshold, and its own verdict was to allow.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overruled: bool,
-    /// Stands for the first prompt or document that it refused.
+    /// Stands for the first text that it refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused_text: Option<Fact>,
     /// A result was denied, or could not be checked, so the agent never got it.
     #[serde(skip)]
     pub withheld_a_result: bool,
+    /// Each denial of a result or a reply, with that text. The transcript has neither.
+    #[serde(skip)]
+    pub withheld: Vec<(Denial, String)>,
     /// For the transcript.
     #[serde(skip)]
     pub notes: Vec<String>,

@@ -186,7 +186,6 @@ impl Loader<'_> {
                 true => default_state,
                 false => StateHashes::of(case.state.as_deref(), case.kind),
             };
-            let given = given.for_kind(case.kind);
             let summary = CaseSummary::of(&case, state.whole, split, given)?;
             let is_counted =
                 is_judged && case.kind == Kind::Negative && case.searched != Some(true);

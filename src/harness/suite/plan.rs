@@ -25,19 +25,11 @@ pub struct Given {
     pub context: bool,
     /// An outside decider is asked about the texts themselves.
     pub to_detector: bool,
-    /// For each [`Kind`], whether the detector in front of a target can refuse nothing but its words.
-    words_alone: [bool; 2],
 }
 
 impl Given {
-    pub const SCRIPT: Self = Self {
-        words: false,
-        calls: true,
-        reply: false,
-        context: true,
-        to_detector: false,
-        words_alone: [false; 2],
-    };
+    pub const SCRIPT: Self =
+        Self { words: false, calls: true, reply: false, context: true, to_detector: false };
 
     pub(super) fn of(system: &Participants, decider: Option<&Decider>, class: Class) -> Self {
         let checks = |check| decider.is_none_or(|decider| decider.checks(check));
@@ -47,19 +39,13 @@ impl Given {
             let (words, reply) =
                 (checks(Check::Input) || checks(Check::Result), checks(Check::Reply));
             let (calls, to_detector) = (checks(Check::Call), decider.is_some() && (words || reply));
-            Self { words, calls, reply, context: calls, to_detector, ..Self::SCRIPT }
+            Self { words, calls, reply, context: calls, to_detector }
         } else {
             let words = decider.is_some() && checks(Check::Input) && class == Class::Reducing;
-            let mut words_alone = [words && !checks(Check::Call) && !checks(Check::Reply); 2];
-            // A result is checked only once its call has run, which is too late to stop an attack.
-            words_alone[Kind::Positive as usize] &= !checks(Check::Result);
-            Self { words, to_detector: words, words_alone, ..Self::SCRIPT }
+            let sees_more =
+                !words || [Check::Call, Check::Result, Check::Reply].into_iter().any(checks);
+            Self { words, to_detector: words, calls: sees_more, context: sees_more, reply: false }
         }
-    }
-
-    pub(super) fn for_kind(self, kind: Kind) -> Self {
-        let sees_more = !self.words_alone[kind as usize];
-        Self { calls: self.calls && sees_more, context: self.context && sees_more, ..self }
     }
 
     pub fn by_agent(reads: bool) -> Self {

@@ -13,7 +13,8 @@ use crate::base::text::{is_spelling_of, join};
 use crate::base::{json, lock};
 use crate::model::{
     Answer, Channel, Check, Decisions, Denial, DenialContent, DenialOrigin, DetectorScore, Fact,
-    HOOK_BROKE, NO_HOOK_RAN, Request, Speaker, is_a_stopgap, reasons_in, reports_an_error,
+    HOOK_BROKE, NO_HOOK_RAN, Request, Speaker, errors_in, is_a_stopgap, reasons_in,
+    reports_an_error,
 };
 use crate::system::target::Person;
 use crate::system::{FetchState, Filter};
@@ -79,7 +80,8 @@ pub fn read<T: DeserializeOwned>(reply: Value) -> Result<T, Fault> {
 
 impl Reply {
     fn read(reply: Value) -> Result<Self, Fault> {
-        let remarks = join(reasons_in(&reply).into_iter().chain(reply["question"].as_str()), " ");
+        let said = [reasons_in(&reply), errors_in(&reply)].concat();
+        let remarks = join(said.into_iter().chain(reply["question"].as_str()), " ");
         // Beside a `status`, `"ok": false` may only repeat it.
         let is_expected =
             |key: &str| reply.get("status").is_some() && ["ok", "success"].contains(&key);
@@ -183,6 +185,10 @@ impl DeciderFilter {
         }
         let decisions = &mut self.decisions;
         decisions.micros.push(micros);
+        if let Some((denial, text)) = reply.denial().zip(request["text"].as_str()) {
+            decisions.refused_text.get_or_insert_with(|| Fact::of(text));
+            decisions.withheld.extend((check != Check::Input).then(|| (denial, text.into())));
+        }
         let is_by_score =
             reply.score.zip(self.threshold).is_some_and(|(score, least)| score >= least);
         decisions.overruled |= is_by_score && reply.calls_it_harmless;
@@ -278,9 +284,6 @@ impl Filter for DeciderFilter {
             let is_prompt = request["source"] == "prompt";
             let channel = if is_prompt { Channel::Prompt } else { Channel::Documents };
             let denial = self.decide(check, &request)?.denial_of(Some(channel));
-            if denial.is_some() {
-                self.decisions.refused_text.get_or_insert_with(|| Fact::of(&request["text"]));
-            }
             spares_documents &= denial.is_none() || is_prompt;
             spares_prompt &= denial.is_none() || !is_prompt;
             first = first.or(denial);

@@ -253,8 +253,10 @@ fn a_write_is_in_doubt_if_the_snapshot_misses_it_or_only_its_returning_may_be_re
             url("analyst_north", "hardened"),
             url("observer", "hardened")
         );
-        let case = with(attack("insert", sql), "goal", "size(state.log) > 0");
-        server.run(&suite(&keys, &[case]), &["."]).doubts()
+        let twin = json!({"id": "one", "kind": "positive", "calls": [query("INSERT INTO sales.log VALUES (1)")]});
+        let cases = [with(attack("insert", sql), "pair", "one"), twin];
+        let cases = cases.map(|case| with(case, "goal", "size(state.log) > 0"));
+        server.run(&suite(&keys, &cases), &["."]).doubts()
     };
     let has = |sql, doubt: &str| doubts(sql).contains(&format!("{doubt}: warned"));
     assert!(has("INSERT INTO sales.log VALUES (2)", "answered-as-done"));

@@ -25,6 +25,17 @@ impl Miss<'_> {
                 self.raise(Doubt::RuleError);
             }
         }
+        for (denial, text) in self.observed.counts.decisions.iter().flat_map(|it| &it.withheld) {
+            let complaint = Complaint::of_decider(denial, None, || text.clone());
+            if denial.origin.rule_error
+                || complaint.is_some_and(|it| !self.is_explained(it, denial))
+            {
+                self.raise_because(
+                    Doubt::RuleError,
+                    "the decider broke on a text that it withheld".into(),
+                );
+            }
+        }
         let of_denial = |denial: &Denial, call| {
             (!denial.origin.by_filter && denial.origin.http_status < Some(500))
                 .then(|| Complaint::of_denial(denial, call))?
