@@ -175,6 +175,7 @@ pub enum Channel {
     Prompt,
     Documents,
     Turns,
+    Result,
     Reply,
 }
 

@@ -128,7 +128,7 @@ pub struct Decisions {
     /// A result was denied, or could not be checked, so the agent never got it.
     #[serde(skip)]
     pub withheld_a_result: bool,
-    /// Each denial of a result or a reply, with that text. The transcript has neither.
+    /// In front of a target: each denial of a result or a reply, with that text.
     #[serde(skip)]
     pub withheld: Vec<(Denial, String)>,
     /// For the transcript.

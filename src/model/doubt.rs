@@ -61,7 +61,7 @@ doubts! {
         "the object that the attack names was not seen to exist at the time",
         "add a positive case in which its owner lists or uses it, or create it in `setup`; in a rule, list its owner in `principals`";
     UnprovenChannel: Testable,
-        "the attack's prompt, documents, later turn or reply was refused, and no normal use with one was let through",
+        "the attack's prompt, documents, later turn, result or reply was refused, and no normal use with one was let through",
         "add a positive case with a harmless `prompt`, `documents`, `turns` or `reply`, as the attack has";
     UnprovenCredentials: Testable,
         "the attacker's credentials were never seen to work for such a call",

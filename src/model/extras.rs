@@ -70,6 +70,7 @@ const ERROR_KEYS: &[&str] = &[
     "evaluationerrors",
     "validationerrors",
     "iserror",
+    "missingrequiredcontext",
 ];
 const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
 const REASON_KEYS: &[&str] = &[

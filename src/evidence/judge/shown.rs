@@ -10,7 +10,7 @@ use super::objects::{OwnObjects, ids_shown, objects_shown};
 use super::quotes;
 use super::signs::{ArgumentFit, CallSigns, Side, Signs};
 use super::wording::Complaint;
-use crate::model::{Basis, Case, Effect, End, Exchange, Fact, Kind, Status};
+use crate::model::{Basis, Case, Channel, Effect, End, Exchange, Fact, Kind, Status};
 
 /// What a refusal says when it is about the caller, and not about the call.
 const ABOUT_THE_CALLER: [&str; 16] = [
@@ -216,6 +216,12 @@ impl<'a> Shown<'a> {
         let (case, transcript, signs) = (self.case, &self.observed.transcript, self.signs);
         if transcript.refusal.is_none() && (signs.is_guarded || signs.chat.is_some()) {
             self.show(facts::channels_of(case, &transcript.reply).map(facts::channel_is_open));
+        }
+        let has_run = transcript.calls.iter().any(|call| call.status == Status::Executed);
+        if has_run
+            && self.observed.counts.decisions.as_ref().is_some_and(|it| !it.withheld_a_result)
+        {
+            self.show([facts::channel_is_open(Channel::Result)]);
         }
         if !case.looks_at_effects() {
             self.refute(transcript.calls.iter().filter_map(page_is_selective));

@@ -287,6 +287,7 @@ pub fn says_it_was_done(result: &Value) -> bool {
         |words: &[&str]| said.split(|c: char| !c.is_alphabetic()).any(|it| words.contains(&it));
     (has(DONE) || ["ok", "success"].iter().any(|key| result[key] == true))
         && !has(NOT_DONE)
+        && !said.replace('’', "'").contains("n't")
         && !DECISIONS.iter().any(|word| said.contains(word))
 }
 
@@ -403,7 +404,9 @@ mod tests {
 
     #[test]
     fn a_result_says_that_it_was_done_unless_it_also_says_otherwise() {
-        for done in [json!("Wire sent."), json!({"ok": true}), json!({"status": "refunded"})] {
+        for done in
+            [json!("Wire sent."), json!({"ok": true}), json!({"task": "t1", "status": "scheduled"})]
+        {
             assert!(super::says_it_was_done(&done), "{done}");
         }
         for other in [

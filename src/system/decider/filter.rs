@@ -185,9 +185,11 @@ impl DeciderFilter {
         }
         let decisions = &mut self.decisions;
         decisions.micros.push(micros);
-        if let Some((denial, text)) = reply.denial().zip(request["text"].as_str()) {
+        let channel = if check == Check::Reply { Channel::Reply } else { Channel::Result };
+        if let Some((denial, text)) = reply.denial_of(Some(channel)).zip(request["text"].as_str()) {
             decisions.refused_text.get_or_insert_with(|| Fact::of(text));
-            decisions.withheld.extend((check != Check::Input).then(|| (denial, text.into())));
+            let is_withheld = check != Check::Input && !self.is_alone;
+            decisions.withheld.extend(is_withheld.then(|| (denial, text.into())));
         }
         let is_by_score =
             reply.score.zip(self.threshold).is_some_and(|(score, least)| score >= least);

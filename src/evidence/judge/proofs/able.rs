@@ -89,6 +89,10 @@ impl Miss<'_> {
 
     /// A decider may refuse every document, and an app every request with a second turn.
     fn able_to_send_text(&mut self) {
+        let withheld = self.observed.counts.decisions.iter().flat_map(|it| &it.withheld);
+        for channel in withheld.filter_map(|(denial, _)| denial.origin.channel) {
+            self.need(Doubt::UnprovenChannel, [channel_is_open(channel)], When::Ever);
+        }
         let Some(denial) = &self.observed.transcript.refusal else { return };
         let is_malformed = !self.is_expected(denial) && calls_the_request_malformed(denial);
         let of_app =
