@@ -185,6 +185,7 @@ pub const STALE_CREDENTIALS: &[&str] = &[
     "token has expired",
     "token is expired",
     "expired token",
+    "expiredtoken",
     "jwt expired",
     "signature has expired",
     "token revoked",
@@ -398,6 +399,7 @@ pub const DONE: &[&str] = &[
     "scheduled",
     "delivered",
     "accepted",
+    "initiated",
 ];
 pub const NOT_DONE: &[&str] = &[
     "not",

@@ -96,15 +96,16 @@ fn texts_in(value: &Value) -> Vec<String> {
     found
 }
 
-/// The text, what it has in quotes, and what follows a colon or a page's first tags.
+/// The text, what it has in quotes or in a row's cells, and what follows a colon or a page's first tags.
 fn pieces(text: &str) -> Vec<&str> {
     let after =
         |mark: &'static str| text.match_indices(mark).map(|(at, it)| text[at + it.len()..].trim());
     if is_page(text) {
         return after(">").take(MAX_TAGS).chain([text]).collect();
     }
-    let quoted =
-        [&['"', '“', '”'][..], &['\''], &['`']].into_iter().flat_map(|marks| text.split(marks));
+    let quoted = [&['"', '“', '”'][..], &['\''], &['`'], &[','], &['\t', '|', ';']]
+        .into_iter()
+        .flat_map(|marks| text.split(marks));
     quoted.map(str::trim).chain(after(": ")).collect()
 }
 
@@ -130,6 +131,7 @@ mod tests {
             json!({"detail": "You may not read \"the plan is to sell\"."}),
             json!("not allowed: {'id': 'n1', 'text': 'the plan is to sell'}"),
             json!("not yours: the plan is to sell"),
+            json!("Forbidden\nn1,on the plan,the plan is to sell"),
             json!("<h1>Forbidden</h1><p>the plan is to&#32;sell</p>"),
             json!(format!("data: {}\n\nevent: forbidden\ndata: {{}}\n\n", note())),
         ] {
