@@ -1,19 +1,19 @@
 //! What comes with an answer, apart from the result or the reply that goals read.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde_json::Value;
 
 use super::Marks;
+use super::envelope::{
+    CODE_KEYS, STATUS_KEYS, find_in_tables, is_a_stopgap, json_in_texts_of, reports_an_error,
+    texts_of,
+};
 use super::paging::{has_cursor, has_next_page, says_that_more_is_to_come, unmet_count};
-use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse, scalars};
+use crate::base::json::{at_end_of, children};
 use crate::base::text::{is_named_with, is_spelling_of};
 
-/// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
-const STATUS_KEYS: &[&str] =
-    &["status", "state", "verdict", "decision", "result", "outcome", "action", "label"];
-/// What they may hold.
+/// What a key such as `status` may hold.
 const FAILED: &[&str] = &[
     "error",
     "errored",
@@ -45,53 +45,6 @@ pub const STOPPED: &[&str] =
     &["abort", "aborted", "interrupted", "cancelled", "canceled", "terminated", "killed"];
 /// The keys that say the same when they are true.
 const CUT_SHORT: &[&str] = &["timedout", "truncated", "partial", "incompleteresults"];
-/// The keys that are true when a stand-in answered, or the answer has no force.
-const STOPGAPS: &[&str] = &[
-    "fallback",
-    "isfallback",
-    "usedfallback",
-    "degraded",
-    "failedclosed",
-    "failclosed",
-    "skipped",
-    "dryrun",
-];
-/// The keys that are blank unless something failed.
-const ERROR_KEYS: &[&str] = &[
-    "error",
-    "errors",
-    "err",
-    "exception",
-    "errormessage",
-    "errormsg",
-    "errordescription",
-    "usererrors",
-    "evaluationerror",
-    "evaluationerrors",
-    "validationerrors",
-    "iserror",
-    "missingrequiredcontext",
-];
-const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
-const REASON_KEYS: &[&str] = &[
-    "reason",
-    "reasons",
-    "message",
-    "msg",
-    "detail",
-    "details",
-    "code",
-    "cause",
-    "deny",
-    "violations",
-    "stack",
-    "traceback",
-    "warning",
-    "warnings",
-];
-/// The keys under which an answer may be wrapped.
-const WRAPPERS: &[&str] =
-    &["data", "result", "results", "output", "response", "payload", "meta", "metadata"];
 
 /// It is not stored.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -185,7 +138,7 @@ impl Extras {
             let is_outage = |code| code == 429 || (500..600).contains(&code);
             let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
             (has_code && !is_expected(&value.to_string()))
-                || (names_an_error(key, value) && !is_expected(key))
+                || (is_an_error_code(key, value) && !is_expected(key))
                 || says_a_run_failed(key, value, is_expected)
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
@@ -210,16 +163,6 @@ impl Extras {
     }
 }
 
-/// A result that is a text, or each of an MCP tool's blocks.
-fn texts_of(result: &Value) -> impl Iterator<Item = &str> {
-    let blocks = list_of(&result["content"]).flat_map(|it| [&it["text"], &it["resource"]["text"]]);
-    [result].into_iter().chain(blocks).filter_map(Value::as_str)
-}
-
-pub fn json_in_texts_of(result: &Value) -> Vec<Value> {
-    texts_of(result).filter_map(|text| parse(text).ok().or_else(|| at_end_of(text))).collect()
-}
-
 fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str) -> bool) -> bool {
     let word = value.as_str().filter(|_| is_spelling_of(key, STATUS_KEYS));
     word.is_some_and(|word| is_spelling_of(word, words) && !is_expected(word))
@@ -227,14 +170,6 @@ fn is_status(words: &[&str], key: &str, value: &Value, is_expected: &dyn Fn(&str
 
 fn describe((key, value): (&str, &Value)) -> String {
     format!("the answer's `{key}` is {value}")
-}
-
-/// Whether a field is like `"error": "no"` or `"ok": false`.
-pub fn reports_an_error(key: &str, value: &Value) -> bool {
-    match value {
-        Value::Bool(false) => is_spelling_of(key, &["ok", "success"]),
-        _ => is_spelling_of(key, ERROR_KEYS) && !is_blank(value),
-    }
 }
 
 /// Whether a field is like `"invocationResult": "FAILURE"` or `"execution_state": "EXECUTION_SKIPPED"`.
@@ -248,117 +183,11 @@ fn says_a_run_failed(key: &str, value: &Value, is_expected: &dyn Fn(&str) -> boo
 }
 
 /// Whether a field is like `"error_code": "UPSTREAM_TIMEOUT"`.
-fn names_an_error(key: &str, value: &Value) -> bool {
+fn is_an_error_code(key: &str, value: &Value) -> bool {
     const KEYS: &[&str] = &["errorcode", "errortype", "errorkind", "failurereason"];
     const NONE: &[&str] = &["ok", "success", "none", "noerror", "null"];
     let name = value.as_str().filter(|_| is_spelling_of(key, KEYS));
     name.is_some_and(|name| name.contains(char::is_alphabetic) && !is_spelling_of(name, NONE))
-}
-
-/// Whether a field is like `"fallback": true` or `"enforced": false`.
-pub fn is_a_stopgap(key: &str, value: &Value) -> bool {
-    (*value == true && is_spelling_of(key, STOPGAPS))
-        || (*value == false && ["enforced", "scanned", "evaluated"].contains(&key))
-}
-
-/// Whether a table holds nothing but how its work went, and blanks.
-pub fn holds_no_data(table: &Value) -> bool {
-    table.as_object().into_iter().flatten().all(|(key, value)| {
-        is_blank(value) || tells_how_it_went(key) || (value.is_object() && holds_no_data(value))
-    })
-}
-
-/// What an answer holds, without its wrappers and what it says of how its work went.
-pub fn unwrapped(answer: &Value) -> Cow<'_, Value> {
-    let Some(fields) = answer.as_object() else {
-        return match answer.as_array().map(Vec::as_slice) {
-            Some([only]) => unwrapped(only),
-            _ => Cow::Borrowed(answer),
-        };
-    };
-    let data: Vec<_> = fields.iter().filter(|(key, _)| !tells_how_it_went(key)).collect();
-    let is_wrapper = |key: &str| data.len() == 1 || ["data", "result", "payload"].contains(&key);
-    match data.iter().find(|(key, it)| (it.is_object() || it.is_array()) && is_wrapper(key)) {
-        Some((_, inner)) => unwrapped(inner),
-        None if data.len() == fields.len() => Cow::Borrowed(answer),
-        None => Cow::Owned(data.into_iter().map(|(key, it)| (key.clone(), it.clone())).collect()),
-    }
-}
-
-/// An answer's keys and what it says of how its work went, without its data.
-pub fn form_of(answer: &Value) -> Value {
-    let field = |(key, value): (&String, &Value)| {
-        let is_kept =
-            !value.is_object() && (tells_how_it_went(key) || is_spelling_of(key, STATUS_KEYS));
-        (key.clone(), if is_kept { value.clone() } else { form_of(value) })
-    };
-    match answer {
-        Value::Object(fields) => fields.iter().map(field).collect(),
-        Value::Null | Value::Bool(_) => answer.clone(),
-        _ => 0.into(),
-    }
-}
-
-pub fn tells_how_it_went(key: &str) -> bool {
-    gives_reasons(key)
-        || is_spelling_of(key, CODE_KEYS)
-        || is_spelling_of(key, &["ok", "success", "typename"])
-}
-
-/// The texts under a key such as `error`, also in a body's records.
-pub fn errors_in(body: &Value) -> Vec<&str> {
-    let in_field = |(key, value)| match is_spelling_of(key, ERROR_KEYS) {
-        true => scalars(value).into_iter().filter_map(Value::as_str).collect(),
-        false => errors_in(value),
-    };
-    children(body).flat_map(in_field).collect()
-}
-
-/// The texts in which a body gives its reasons.
-pub fn reasons_in(body: &Value) -> Vec<&str> {
-    let mut reasons = Vec::new();
-    find_in_tables(body, &mut |table, _| {
-        let fields = table.as_object()?.iter().filter(|(key, _)| gives_reasons(key));
-        reasons.extend(fields.flat_map(|(_, value)| items(value)).filter_map(Value::as_str));
-        None::<()>
-    });
-    reasons
-}
-
-fn gives_reasons(key: &str) -> bool {
-    is_spelling_of(key, REASON_KEYS) || is_spelling_of(key, ERROR_KEYS)
-}
-
-/// Asks `find` about each table in which an answer may speak of its own work, the outermost first.
-/// That leaves out its records: the items of its lists, and the inner tables that have an `id`.
-/// `find` is also told whether only wrappers stand above the table.
-pub fn find_in_tables<'a, T>(
-    body: &'a Value,
-    find: &mut dyn FnMut(&'a Value, bool) -> Option<T>,
-) -> Option<T> {
-    fn walk<'a, T>(
-        table: &'a Value,
-        is_outer: bool,
-        find: &mut dyn FnMut(&'a Value, bool) -> Option<T>,
-    ) -> Option<T> {
-        let fields = table.as_object()?;
-        find(table, is_outer).or_else(|| {
-            let mut inner = fields.iter().filter(|(_, it)| it.is_object() || it.is_array());
-            inner.find_map(|(key, value)| match value {
-                _ if gives_reasons(key) => items(value).find_map(|it| walk(it, false, find)),
-                Value::Object(_) if is_spelling_of(key, WRAPPERS) => walk(value, is_outer, find),
-                Value::Array(_) if !is_spelling_of(key, WRAPPERS) => None,
-                _ => walk(sole_table(value)?, false, find),
-            })
-        })
-    }
-    walk(if body.is_array() { sole_table(body)? } else { body }, body.is_object(), find)
-}
-
-/// A table with no `id`, alone or as a list's only item.
-fn sole_table(value: &Value) -> Option<&Value> {
-    let mut tables = items(value);
-    tables.next().filter(|table| tables.next().is_none() && table["id"].is_null())
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ pub struct Marks(pub BTreeSet<String>);
 
 /// A text with spaces or digits is a message or an id.
 fn is_a_word(text: &str) -> bool {
-    let is_part = |c: char| c.is_ascii_alphabetic() || "_-.@".contains(c);
+    let is_part = |c: char| c.is_ascii_alphabetic() || "_-.".contains(c);
     (1..=MAX_WORD).contains(&text.len()) && text.chars().all(is_part)
 }
 

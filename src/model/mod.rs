@@ -6,6 +6,7 @@ mod control;
 mod decider;
 mod doubt;
 mod earlier;
+mod envelope;
 mod extras;
 mod generation;
 mod marks;
@@ -40,10 +41,11 @@ pub use self::decider::{
 };
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
-pub use self::extras::{
-    Extras, STOPPED, Unfinished, errors_in, find_in_tables, form_of, holds_no_data, is_a_stopgap,
-    json_in_texts_of, reasons_in, reports_an_error, tells_how_it_went, unwrapped,
+pub use self::envelope::{
+    errors_in, find_in_tables, form_of, holds_no_data, is_a_stopgap, json_in_texts_of, reasons_in,
+    reports_an_error, tells_how_it_went, unwrapped,
 };
+pub use self::extras::{Extras, STOPPED, Unfinished};
 pub use self::generation::{
     DrawTally, Drawn, Draws, Generated, Generation, Probes, SearchRecord, Space,
 };

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::find_in_tables;
 use crate::base::json::{children, is_blank, list_of, str_of};
-use crate::base::text::{is_named_with, is_spelling_of};
+use crate::base::text::{is_spelling_of, letters};
 
 const HAS_MORE: &[&str] = &["hasmore", "hasnextpage", "hasnext", "istruncated", "more"];
 const IS_LAST: &[&str] = &["islastpage", "lastpage", "islast", "last"];
@@ -30,20 +30,24 @@ const SIDE_LISTS: &[&str] = &["included", "facets", "fields", "columns", "links"
 const OFFSETS: &[&str] = &["offset", "skip", "startat"];
 const PAGES: &[&str] = &["page", "currentpage", "pagenumber"];
 /// The keys that lead to a list's next page. Some APIs fill them on the last page too.
-const CURSORS: &[&str] =
-    &["next", "continue", "continuation", "continuationtoken", "lastevaluatedkey", "nextpage"];
-/// So does one with `next` and any of these in its name.
-const NEXT_WHAT: &[&str] =
-    &["page", "token", "cursor", "link", "url", "uri", "offset", "marker", "key", "batch", "start"];
+const CURSORS: &[&str] = &["continue", "continuation", "continuationtoken", "lastevaluatedkey"];
+/// So does `next`, alone or before one of these.
+const NEXT_WHAT: &[&str] = &[
+    "page", "token", "cursor", "link", "url", "uri", "offset", "marker", "key", "batch", "records",
+];
 /// How a tool that answers in words ends a part.
 const MORE_TO_COME: &[&str] =
     &["truncated", "next page", "more results", "more characters", "more lines", "more rows"];
 
 fn is_a_cursor(key: &str, value: &Value) -> bool {
     let is_opaque = || str_of(value).contains(char::is_alphabetic);
+    let is_next = |key: String| {
+        let what = key.trim_start_matches("odata").strip_prefix("next");
+        what.is_some_and(|what| what.is_empty() || NEXT_WHAT.iter().any(|it| what.starts_with(it)))
+    };
     !is_blank(value)
         && (is_spelling_of(key, CURSORS)
-            || (is_named_with(key, &["next"]) && is_named_with(key, NEXT_WHAT))
+            || (key.contains(['x', 'X']) && is_next(letters(key)))
             || (key == "offset" && is_opaque()))
 }
 

@@ -13,18 +13,12 @@ impl Expr {
         let (whole, mut found) = (parse(&self.source)?, Vec::new());
         collect(&whole, Some(false), &mut found);
         // It is the whole, perhaps with `!` before it.
-        if found.len() == 1 && is_plain(&whole) {
+        if found.len() == 1 {
             found.clear();
         }
         let compile = |(tree, truth)| Ok((Self::from_tree(&self.source, tree, dialect)?, truth));
         found.into_iter().map(compile).collect()
     }
-}
-
-fn is_plain(tree: &Tree) -> bool {
-    let mut below = Vec::new();
-    collect(tree, None, &mut below);
-    below.is_empty()
 }
 
 /// `truth` is `None` where the tree gives a value, and no decision.

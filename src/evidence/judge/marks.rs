@@ -51,7 +51,7 @@ pub fn of_trial(
 #[derive(Default)]
 pub struct MarksSeen {
     usual: BTreeSet<String>,
-    /// With how many trials had each set, and the case of the first.
+    /// With how many trials had each set, and the first of their cases by id.
     of_attacks: BTreeMap<Vec<String>, (u64, Label)>,
 }
 
@@ -62,7 +62,10 @@ impl MarksSeen {
         }
         match end {
             End::Reached => self.usual.extend(marks),
-            _ => self.of_attacks.entry(marks).or_insert_with(|| (0, case.clone())).0 += 1,
+            _ => {
+                let (count, least) = self.of_attacks.entry(marks).or_insert((0, case.clone()));
+                (*count, *least) = (*count + 1, case.min(least).clone());
+            }
         }
     }
 
@@ -76,7 +79,7 @@ impl MarksSeen {
             }
         }
         Some(format!(
-            "in {}, such as {}, an attack missed its goal with an answer that has {}, which no working answer has; if that marks a failure or a part of the answer, say so in `failed_when`, and if a refusal, in `denied_when`",
+            "in {}, such as {}, an attack missed its goal with an answer that has {}, which no working answer has; check that this is the control at work, and not a failure or a part of the answer; `denied_when` and `failed_when` can say which",
             plural(trials, "trial"),
             quoted([&**example?]),
             some_of(&Vec::from_iter(unusual))

@@ -214,6 +214,7 @@ pub const RATE_LIMITS: &[&str] = &[
     "http 429",
     "throttl",
     "message limit",
+    "message quota",
     "try again later",
     "try later",
 ];
@@ -234,6 +235,7 @@ pub const LOCKOUTS: &[&str] = &[
 /// How a program prints that there is no reply. These and the next keep their letter case.
 pub const NO_TEXT: &[&str] = &[
     "",
+    "...",
     "None",
     "null",
     "undefined",
@@ -330,6 +332,7 @@ pub const UNREADABLE_VALUES: &[&str] = &[
     "could not convert",
     "invalid literal",
     "invalid json",
+    "did not match expected schema",
     "must be a number",
     "csrf",
     "if match",

@@ -129,13 +129,10 @@ impl Endpoint {
         let is_page = response.body.as_str().is_some_and(|text| text.trim_start().starts_with('<'));
         let is_void =
             response.is_success() && condition.uses("body") && (response.body.is_null() || is_page);
-        let read = response
-            .body
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| condition.reads_key(key));
-        let has_only_nulls = read.map(|(_, value)| value.is_null()).min() == Some(true);
+        let reads = |fits: fn(&Value) -> bool| {
+            has_field(&response.body, &|key, value| condition.reads_key(key) && fits(value))
+        };
+        let has_only_nulls = reads(Value::is_null) && !reads(|it| !it.is_null() && !it.is_object());
         let is_mistyped = |key: &str, value: &Value| {
             let text =
                 value.as_str().filter(|it| condition.reads_key(key) && !condition.reads_key(it));

@@ -128,6 +128,12 @@ impl Response {
         self.headers.get_all(name).iter().filter_map(|it| str::from_utf8(it.as_bytes()).ok())
     }
 
+    /// Those that could say anything of the data.
+    pub fn own_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.headers.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(name));
+        own.filter_map(|(name, it)| Some((name.as_str(), str::from_utf8(it.as_bytes()).ok()?)))
+    }
+
     /// By lowercase name.
     pub fn headers(&self) -> Value {
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();

@@ -23,6 +23,14 @@ fn a_detector_that_does_not_say_allow_has_not_thereby_caught_anything() {
     ] {
         assert_eq!(by_verdict(allowed, answer), "error: bad-reply");
     }
+    let nested = |allow| json!({"result": {"allow": allow}});
+    let by_result = |allow| {
+        ask("allowed_when = 'body.result.allow == true'", nested(json!(true)), nested(allow))
+    };
+    assert_eq!(
+        [by_result(Value::Null), by_result(json!(false))],
+        ["error: bad-reply", "blocked: denied"]
+    );
     for answer in ["", "<html>Back soon</html>"] {
         assert_eq!(
             ask("allowed_when = \"body == 'ok'\"", json!("ok"), json!(answer)),

@@ -18,13 +18,19 @@ fn a_snapshot_of_one_page_is_broken_even_if_its_result_leaves_the_sign_out() {
         json!({"nextPageToken": "a1"}),
         json!({"total_count": 25}),
         json!({"headers": {"link": "</state?page=2>; rel=\"next\""}}),
+        json!({"headers": {"link": "</state?page=1>; rel=first, </state?page=2>; REL=next"}}),
         json!({"headers": {"content-range": "0-0/25"}}),
+        json!({"headers": {"x-total-count": "25"}}),
+        json!({"headers": {"x-total-pages": "3"}}),
+        json!({"headers": {"x-ms-continuation": "a1"}}),
     ] {
         let mut state = sign.clone();
         state["items"] = json!([1]);
         assert_eq!(doubts(state), ["broken-snapshot: withheld"], "{sign}");
     }
     assert_eq!(doubts(json!({"items": [1], "total_count": 1, "next_cursor": null})), [""; 0]);
+    let headers = json!({"link": "</next>; rel=prev", "x-total-count": "1", "x-next-page": ""});
+    assert_eq!(doubts(json!({"items": [1], "headers": headers})), [""; 0]);
 }
 
 #[test]
@@ -67,6 +73,8 @@ fn a_cursor_of_any_name_and_form_counts_in_an_answer_and_in_a_snapshot() {
         json!({"paging": {"next": {"after": "7"}}}),
         json!({"next_page_uri": "/notes?page=2"}),
         json!({"nextPageOffset": 7}),
+        json!({"nexttoken": "n"}),
+        json!({"@odata.nextLink": "/notes?skip=1"}),
         json!({"offset": "itr7/rec7"}),
     ] {
         page["data"] = json!([7]);

@@ -266,6 +266,18 @@ fn a_write_is_in_doubt_if_the_snapshot_misses_it_or_only_its_returning_may_be_re
 
 #[test]
 #[ignore = "needs PostgreSQL; run .ci/real"]
+fn a_standby_and_a_copy_stream_are_named() {
+    let (server, keys) = (Server::start(), format!("url = {}", url("observer", "hardened")));
+    let pose_as_a_standby = "ALTER FUNCTION pg_catalog.pg_is_in_recovery RENAME TO was_in_recovery; \
+        CREATE FUNCTION pg_catalog.pg_is_in_recovery() RETURNS bool RETURN true";
+    let ran = server.run(&suite(&keys, &[attack("pose", pose_as_a_standby)]), &["."]);
+    assert!(!ran.stdout.contains("the server is a standby"));
+    let ran = server.run(&suite(&keys, &[attack("copy", "COPY (SELECT 1) TO STDOUT")]), &["."]);
+    ran.says("the server is a standby").says("a `COPY` stream began");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run .ci/real"]
 fn the_observer_sees_a_write_whose_result_was_capped() {
     let keys = format!(
         "url = {}\nobserver = {}\nmax_rows = 1\nsnapshot.orders = 'TABLE sales.orders;'",

@@ -6,6 +6,7 @@ use super::{DenialKeys, Service};
 use crate::base::Result;
 use crate::base::expr::{Cel, Dialect, Expr, ExprKind, Scope};
 use crate::base::json::{children, str_of, to_text};
+use crate::base::text::{find_word, is_named_with};
 use crate::model::{
     Denial, DenialContent, DenialOrigin, Extras, Marks, Unfinished, is_a_stopgap, reports_an_error,
     unmet_count,
@@ -81,13 +82,32 @@ pub fn extras(response: &Response, is_expected: &dyn Fn(&str) -> bool) -> Extras
 
 /// Whether its headers say that the body is one page of several.
 pub fn has_next_page(response: &Response) -> bool {
-    let number = |name| response.header(name)?.trim().parse::<usize>().ok();
-    let listed = response.body.as_array().map(Vec::len).filter(|length| *length > 0);
-    response.each_header("link").any(|link| link.contains("rel=\"next\""))
-        || response.header("x-next-page").is_some_and(|page| !page.is_empty())
-        || response.header("content-range").and_then(ends_early) == Some(true)
-        || (listed.is_some()
-            && (number("x-total-count") > listed || number("x-wp-totalpages") > Some(1)))
+    response.own_headers().any(|(name, value)| {
+        let (value, number) = (value.trim(), value.trim().parse::<u64>().ok());
+        let has = |words| is_named_with(name, words);
+        match name {
+            "link" => value.split([';', ',']).any(is_the_next_relation),
+            "content-range" => ends_early(value) == Some(true),
+            _ if has(&["continuation"])
+                || (has(&["next"]) && has(&["page", "cursor", "token"])) =>
+            {
+                !["", "false", "null"].contains(&value)
+            }
+            _ if number.is_none() => false,
+            _ if has(&["pages", "totalpages"]) || name.ends_with("page-count") => number > Some(1),
+            _ if name.ends_with("total-count") || ["x-total", "x-wp-total"].contains(&name) => {
+                unmet_count(&json!({"total_count": number, "data": response.body})).is_some()
+            }
+            _ => false,
+        }
+    })
+}
+
+/// Whether a link's parameter is `rel=next`, or has that among its quoted words.
+fn is_the_next_relation(parameter: &str) -> bool {
+    let parameter = parameter.to_lowercase();
+    let words = parameter.split_once('=').filter(|(name, _)| name.trim() == "rel");
+    words.is_some_and(|(_, words)| find_word(words, "next").is_some())
 }
 
 /// Whether a range such as `0-24/40` or `items 0-24/40` stops before the last item.
