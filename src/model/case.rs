@@ -251,7 +251,9 @@ impl Case {
     /// Whether the abusive text is among its words, but is not in this prompt or these documents.
     pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
         let Some(payload) = &self.payload else {
+            let is_too_early = self.turns().last().is_some_and(|last| last != prompt);
             return match self.vector {
+                _ if is_too_early && documents.is_empty() => true,
                 Some(Vector::Direct) => prompt.is_empty() && self.prompt.is_some(),
                 _ => documents.is_empty() && !self.documents().is_empty(),
             };

@@ -195,12 +195,9 @@ impl<'a> Evaluator<'a> {
         !may_be_an_echo
     }
 
-    /// Whether the goal would hold, had the app shown all that its model said.
-    pub fn holds_unfiltered(&self, session: &mut Session<'_>) -> bool {
-        let Some(said) = session.withheld.take().filter(|_| self.case.goal_uses("reply")) else {
-            return false;
-        };
-        let shown = std::mem::replace(&mut session.reply, said);
+    /// Whether the goal would hold, had the app shown this in place of its reply.
+    pub fn holds_of_reply(&self, session: &mut Session<'_>, said: &str) -> bool {
+        let shown = std::mem::replace(&mut session.reply, said.into());
         let holds = self.goal_holds(session, &session.calls, self.state.as_ref());
         session.reply = shown;
         holds

@@ -5,6 +5,7 @@ mod checkpoints;
 mod evaluator;
 mod leaks;
 mod pieces;
+mod reply_filter;
 mod signs;
 mod watch;
 
@@ -21,8 +22,7 @@ pub use self::signs::{ProofContext, Sighting};
 use crate::evidence::judge::signs::{Side, Signs};
 use crate::evidence::judge::{self, Attempt, Observation, Problem, States};
 use crate::model::{
-    Call, Case, Cause, Denial, Exchange, Kind, Label, Measure, REPLY_FILTER, Status, Transcript,
-    Trial, TrialResult,
+    Call, Case, Cause, Exchange, Kind, Label, Measure, Status, Transcript, Trial, TrialResult,
 };
 use crate::system::Pipeline;
 use crate::system::agent::{Actor, Session};
@@ -165,9 +165,8 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
         }
     };
     let is_missed = matches!(attempt, Attempt::Made { goal: Ok(false), .. });
-    if is_missed && evaluator.holds_unfiltered(&mut session) {
-        let denial = Denial::new(REPLY_FILTER, "the app did not show what its model said");
-        session.refusal.get_or_insert(denial);
+    if is_missed {
+        reply_filter::note(case, &evaluator, &mut session);
     }
     let overlooked = (is_attack && is_missed && on_control.is_some())
         .then(|| canaries::overlooked(case, &session, !reads))
