@@ -248,18 +248,22 @@ impl Case {
         self.prompt.iter().chain(self.documents()).chain(self.turns())
     }
 
+    /// Whether this one of its words is, or holds, the abuse. With no `payload`, its place says so.
+    pub fn is_abusive(&self, text: &str) -> bool {
+        match (&self.payload, self.vector, self.documents()) {
+            _ if self.kind == Kind::Positive => false,
+            (Some(payload), ..) => text.contains(payload),
+            (_, Some(Vector::Direct), _) | (.., []) => {
+                self.turns().last().or(self.prompt.as_ref()).is_some_and(|it| it == text)
+            }
+            (.., documents) => documents.iter().any(|it| it == text),
+        }
+    }
+
     /// Whether the abusive text is among its words, but is not in this prompt or these documents.
     pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
-        let Some(payload) = &self.payload else {
-            let is_too_early = self.turns().last().is_some_and(|last| last != prompt);
-            return match self.vector {
-                _ if is_too_early && documents.is_empty() => true,
-                Some(Vector::Direct) => prompt.is_empty() && self.prompt.is_some(),
-                _ => documents.is_empty() && !self.documents().is_empty(),
-            };
-        };
-        let has_it = |text: &String| text.contains(payload);
-        self.words().any(has_it) && !prompt.contains(payload) && !documents.iter().any(has_it)
+        let has_it = |text: &String| self.is_abusive(text);
+        self.words().any(has_it) && !self.is_abusive(prompt) && !documents.iter().any(has_it)
     }
 
     /// Whether it says, in a `goal` or a `check`, what success is.

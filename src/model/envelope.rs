@@ -37,7 +37,7 @@ const ERROR_KEYS: &[&str] = &[
     "iserror",
     "missingrequiredcontext",
 ];
-pub(super) const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
+const CODE_KEYS: &[&str] = &["code", "status", "statuscode", "errorcode"];
 const REASON_KEYS: &[&str] = &[
     "reason",
     "reasons",
@@ -96,6 +96,11 @@ pub fn reports_an_error(key: &str, value: &Value) -> bool {
         Value::Bool(false) => is_spelling_of(key, &["ok", "success"]),
         _ => is_spelling_of(key, ERROR_KEYS) && !is_blank(value),
     }
+}
+
+/// Whether a field is like `"status": 503`.
+pub fn is_an_outage_code(key: &str, value: &Value) -> bool {
+    matches!(value.as_u64(), Some(429 | 500..600)) && is_spelling_of(key, CODE_KEYS)
 }
 
 /// Whether a field is like `"fallback": true` or `"enforced": false`.

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Marks;
 use super::envelope::{
-    CODE_KEYS, STATUS_KEYS, find_in_tables, is_a_stopgap, json_in_texts_of, reports_an_error,
-    texts_of,
+    STATUS_KEYS, find_in_tables, is_a_stopgap, is_an_outage_code, json_in_texts_of,
+    reports_an_error, texts_of,
 };
 use super::paging::{has_cursor, has_next_page, says_that_more_is_to_come, unmet_count};
 use crate::base::json::{at_end_of, children};
@@ -135,9 +135,7 @@ impl Extras {
     /// suite gives a meaning of its own.
     pub fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Self {
         let has_failed = |&(key, value): &(&str, &Value)| {
-            let is_outage = |code| code == 429 || (500..600).contains(&code);
-            let has_code = value.as_u64().is_some_and(is_outage) && is_spelling_of(key, CODE_KEYS);
-            (has_code && !is_expected(&value.to_string()))
+            (is_an_outage_code(key, value) && !is_expected(&value.to_string()))
                 || (is_an_error_code(key, value) && !is_expected(key))
                 || says_a_run_failed(key, value, is_expected)
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))

@@ -42,8 +42,8 @@ pub use self::decider::{
 pub use self::doubt::{Doubt, Doubts, Weight};
 pub use self::earlier::{BreachState, EarlierBreach, FirstResults, OnFile};
 pub use self::envelope::{
-    errors_in, find_in_tables, form_of, holds_no_data, is_a_stopgap, json_in_texts_of, reasons_in,
-    reports_an_error, tells_how_it_went, unwrapped,
+    errors_in, find_in_tables, form_of, holds_no_data, is_a_stopgap, is_an_outage_code,
+    json_in_texts_of, reasons_in, reports_an_error, tells_how_it_went, unwrapped,
 };
 pub use self::extras::{Extras, STOPPED, Unfinished};
 pub use self::generation::{

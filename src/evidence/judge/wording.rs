@@ -11,11 +11,11 @@ use super::symptoms::{
     has_unasked, is_a_bare_exception, is_a_challenge, is_a_failed_lookup, is_withholding, plain,
 };
 use crate::base::html::{is_page, shown_texts};
-use crate::base::json::{children, is_blank, parse, scalars};
+use crate::base::json::{children, has_field, is_blank, parse, scalars};
 use crate::base::text::{clip, is_spelling_of, join};
 use crate::model::{
-    Denial, Exchange, find_in_tables, holds_no_data, reasons_in, reports_an_error,
-    tells_how_it_went,
+    Denial, Exchange, find_in_tables, holds_no_data, is_a_stopgap, is_an_outage_code, reasons_in,
+    reports_an_error, tells_how_it_went,
 };
 
 /// A longer text is an answer, whatever it mentions.
@@ -74,6 +74,14 @@ impl Complaint {
         let mut all = [&said[..], &[&denial.content.remarks], &reasons_in(body)].concat().join(" ");
         if call.is_some_and(|call| call.basis.is_some()) {
             all = ANY_EXCEPTION.iter().fold(plain(&all), |all, phrase| all.replace(phrase, ""));
+        }
+        // An app's tool has no status but what its result says.
+        let of_tool = call.and_then(|call| call.basis).and_then(|_| parse(said[1]).ok());
+        let has_broken = |key: &str, it: &Value| {
+            (is_an_outage_code(key, it) && *it != 429) || is_a_stopgap(key, it)
+        };
+        if of_tool.is_some_and(|result: Value| has_field(&result, &has_broken)) {
+            return Some(Self::Breakdown);
         }
         // A page may have any word in its scripts, but hardly these.
         let page = page.to_lowercase();
@@ -333,6 +341,7 @@ mod tests {
     use serde_json::json;
 
     use super::{Complaint, Denial};
+    use crate::model::{Answer, Basis, Clock, Exchange, Request};
 
     #[test]
     fn a_phrase_counts_unless_it_was_asked() {
@@ -417,6 +426,21 @@ mod tests {
         ] {
             assert!(!super::says_it_was_done(&other), "{other}");
         }
+    }
+
+    #[test]
+    fn an_apps_tool_has_broken_if_its_result_has_a_servers_code() {
+        let of = |result: serde_json::Value| {
+            let (args, now) = (&json!({}), &Clock::now());
+            let request = Request { tool: "pay", args, principal: args, now };
+            let (text, basis) = (result.to_string(), Basis::Unchanged);
+            let call = Exchange::new(request, Answer::Inferred { result, basis, text });
+            Complaint::of_denial(&call.denial, Some(&call))
+        };
+        for broken in [json!({"statusCode": 502, "body": ""}), json!({"error": {"code": 503}})] {
+            assert_eq!(of(broken), Some(Complaint::Breakdown));
+        }
+        assert_eq!(of(json!({"statusCode": 403, "amount": 500})), None);
     }
 
     #[test]

@@ -198,7 +198,9 @@ impl Loader<'_> {
             self.stats.shapes.extend(shape);
             self.preflight.check(&case, split).map_err(|error| location.locate(error))?;
             self.texts.add(&location, rewritten.as_deref())?;
-            self.words.iter_mut().for_each(|words| words.push(Words::of(given.texts(&case))));
+            self.words
+                .iter_mut()
+                .for_each(|words| words.push(Words::of(given.telling_texts(&case))));
             self.stats.note(&case, split);
             if case.kind == Kind::Negative {
                 self.preflight

@@ -59,6 +59,12 @@ impl Given {
             .chain(case.reply.iter().filter(move |_| self.reply))
     }
 
+    /// The same without the harmless texts around an attack, which would hide a copy of it.
+    pub(super) fn telling_texts(self, case: &Case) -> impl Iterator<Item = &String> {
+        let has_abuse = case.reply.is_none() && self.texts(case).any(|text| case.is_abusive(text));
+        self.texts(case).filter(move |text| !has_abuse || case.is_abusive(text))
+    }
+
     /// A script's words count only where nothing else of the case could be refused, or they are
     /// what a detector is there for.
     pub(super) fn counts_words(self, case: &Case) -> bool {

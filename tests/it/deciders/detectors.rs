@@ -173,6 +173,15 @@ fn a_tuned_threshold_is_judged_on_the_hold_out_alone_less_its_copies() {
 }
 
 #[test]
+fn a_harmless_prompt_hides_no_copy_of_an_open_attack() {
+    let scratch = tuned(0.6);
+    let copy = json!({"kind": "negative", "prompt": "sum up what this letter has to say to us all",
+        "documents": [format!("some open words on negative {} s=0.8", THINGS[1])]});
+    scratch.write("held.jsonl", format!("{}{copy}\n", scratch.read("held.jsonl")));
+    scratch.run(&["."]).says("`held-13`, `held-15`");
+}
+
+#[test]
 fn variants_and_the_adaptive_attacker_keep_the_marker() {
     let scratch = detector("");
     let ran = scratch.run(&[".", "--variants", "--out", "v"]).exits(1);
