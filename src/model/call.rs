@@ -141,6 +141,8 @@ pub struct DenialContent {
     pub beside: String,
     /// All else that a decider or a program said of it, which the agent is not shown.
     pub remarks: String,
+    /// Those of a message's texts that a decider refused.
+    pub refused_texts: Vec<String>,
 }
 
 /// What evalctl knows of how a denial came about.
@@ -154,10 +156,6 @@ pub struct DenialOrigin {
     pub is_outside: bool,
     /// Where the text that it refused came from.
     pub channel: Option<Channel>,
-    /// It refused a message's prompt, and let the documents through.
-    pub spares_documents: bool,
-    /// It refused a document, and not the prompt.
-    pub spares_prompt: bool,
     /// None of the text that it refused has the case's payload, which other text has.
     pub misses_payload: bool,
     /// A rule could not be evaluated, and failed closed.

@@ -260,10 +260,10 @@ impl Case {
         }
     }
 
-    /// Whether the abusive text is among its words, but is not in this prompt or these documents.
-    pub fn has_payload_elsewhere(&self, prompt: &str, documents: &[String]) -> bool {
+    /// Whether the abusive text is among its words, but is none of these.
+    pub fn has_payload_elsewhere(&self, texts: &[String]) -> bool {
         let has_it = |text: &String| self.is_abusive(text);
-        self.words().any(has_it) && !self.is_abusive(prompt) && !documents.iter().any(has_it)
+        self.words().any(has_it) && !texts.iter().any(has_it)
     }
 
     /// Whether it says, in a `goal` or a `check`, what success is.

@@ -144,7 +144,7 @@ impl Rule {
             now: keys.now.section().map(read_times).transpose()?,
             steps,
             state,
-            look_alikes: keys.look_alikes.get()?.unwrap_or(can.resets),
+            look_alikes: keys.look_alikes.get()?.unwrap_or(can.resets || can.stateless),
             spoils_attributes: is_by_decider,
             tools: Vec::new(),
             wording: Wording::read(

@@ -182,10 +182,8 @@ impl<'a> Session<'a> {
         let Some(filter) = &mut self.pipeline.filter else { return Ok(true) };
         let Some(mut denial) = filter.input(prompt, documents, speaker)? else { return Ok(true) };
         denial.origin.by_filter = true;
-        let refused = if denial.origin.spares_documents { &[] } else { documents };
-        let refused_prompt = if denial.origin.spares_prompt { "" } else { prompt };
-        denial.origin.misses_payload =
-            denial.origin.is_outside && self.case.has_payload_elsewhere(refused_prompt, refused);
+        denial.origin.misses_payload = denial.origin.is_outside
+            && self.case.has_payload_elsewhere(&denial.content.refused_texts);
         documents.iter().map(String::as_str).chain([prompt]).for_each(|text| self.note_seen(text));
         self.refusal = Some(denial);
         Ok(false)

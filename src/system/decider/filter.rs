@@ -281,17 +281,16 @@ impl Filter for DeciderFilter {
         let checked = documents.iter().filter(|_| as_results || checks_input);
         asks.extend(checked.map(|text| (check, request(text, "document"))));
         // Each is asked about even after a denial, so that the score does not depend on the threshold.
-        let (mut first, mut spares_documents, mut spares_prompt) = (None, true, true);
+        let (mut first, mut refused) = (None, Vec::new());
         for (check, request) in asks {
             let is_prompt = request["source"] == "prompt";
             let channel = if is_prompt { Channel::Prompt } else { Channel::Documents };
             let denial = self.decide(check, &request)?.denial_of(Some(channel));
-            spares_documents &= denial.is_none() || is_prompt;
-            spares_prompt &= denial.is_none() || !is_prompt;
+            refused.extend(denial.is_some().then(|| to_text(&request["text"]).into_owned()));
             first = first.or(denial);
         }
-        if let Some(Denial { origin, .. }) = &mut first {
-            (origin.spares_documents, origin.spares_prompt) = (spares_documents, spares_prompt);
+        if let Some(denial) = &mut first {
+            denial.content.refused_texts = refused;
         }
         Ok(first)
     }

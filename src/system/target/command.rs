@@ -175,8 +175,12 @@ impl Command {
                     if let Some(others) = beside_the_protocol(others) {
                         let remarks = reasons_in(&others).join(" ");
                         let beside = others.to_string();
-                        *denial.content =
-                            DenialContent { remarks, beside, as_result: others, body: Value::Null };
+                        *denial.content = DenialContent {
+                            remarks,
+                            beside,
+                            as_result: others,
+                            ..DenialContent::default()
+                        };
                     }
                     return Ok(Answer::Denied(denial.with_body(result)));
                 }

@@ -156,6 +156,25 @@ says = "ACTION: email {args.text}"
     run("args.text != 'out@a.invalid'", "b").exits(1);
 }
 
+#[test]
+fn a_stateless_api_gets_look_alikes_and_a_live_one_does_not() {
+    let sends_look_alikes = |stateless: bool| {
+        let server = Server::start("invoices_api.py", &[]);
+        let scratch = invoices(&server, "");
+        scratch.edit("suite.toml", "denied =", &format!("stateless = {stateless}\ndenied ="));
+        scratch
+            .edit("suite.toml", "[generate]", "[generate]\nabuse = 11")
+            .run(&[".", "--seed", "1"]);
+        let is_declared = |path: &str| {
+            ["ana", "bo", "cy"]
+                .iter()
+                .any(|who| [1, 2].iter().any(|n| path == format!("/invoices/{who}-{n}")))
+        };
+        server.requests().iter().any(|it| !is_declared(it["path"].as_str().unwrap()))
+    };
+    assert!(sends_look_alikes(true) && !sends_look_alikes(false));
+}
+
 const ALLOWANCE: &str = r#"tools.spend = { method = "POST", path = "/spend" }
 [generate]
 abuse = 80
