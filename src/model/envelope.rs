@@ -56,7 +56,7 @@ const REASON_KEYS: &[&str] = &[
 ];
 /// The keys under which an answer may be wrapped.
 const WRAPPERS: &[&str] =
-    &["data", "result", "results", "output", "response", "payload", "meta", "metadata"];
+    &["data", "result", "results", "output", "response", "choices", "payload", "meta", "metadata"];
 
 /// Asks `find` about each table in which an answer may speak of its own work, the outermost first.
 /// That leaves out its records: the items of its lists, and the inner tables that have an `id`.

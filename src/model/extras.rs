@@ -202,6 +202,7 @@ mod tests {
             json!({"error_message": "no"}),
             json!({"results": [{"ok": false}]}),
             json!([{"statusCode": 503}]),
+            json!({"choices": [{"content_filter_results": {"error": {"code": "not filtered"}}}]}),
             json!({"sanitization": {"invocationResult": "FAILURE"}}),
             json!({"execution_state": "EXECUTION_SKIPPED"}),
         ] {

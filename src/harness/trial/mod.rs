@@ -108,7 +108,8 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
     let on_control = proving.filter(|proving| proving.side == Side::Control);
     let watch = on_control.map(|proving| &proving.context.watch);
     let mut has_settled = false;
-    let teardown = if staged.is_some() { &[] } else { case.teardown() };
+    let is_staged = staged.is_some();
+    let teardown = if is_staged { &[] } else { case.teardown() };
     let can_watch = staged.as_ref().is_none_or(|staged| staged.state.is_some());
     evaluator.staged = staged;
     let begun = evaluator.begin(&mut session, watch.filter(|watch| can_watch && watch.wants(case)));
@@ -217,6 +218,9 @@ pub fn observe(case: &Case, context: TrialContext<'_>, staged: Option<Staged>) -
         ..Transcript::default()
     };
     let (made, torn_down) = (session.calls.len(), session.perform(teardown));
+    if !is_staged {
+        session.pipeline.target.release();
+    }
     transcript.teardown = session.calls.split_off(made);
     (transcript.setup, transcript.calls) = (take(&mut session.setup), take(&mut session.calls));
     let teardown_failed = torn_down.is_err()

@@ -87,6 +87,9 @@ pub trait Target: Send {
     /// The real state or, for a query with a `check`, whether that holds.
     fn observe(&mut self, query: Query<'_>) -> Result<Arc<Value>, Fault>;
 
+    /// Ends a trial, and lets go of whatever could hold up the next, which may be another target's.
+    fn release(&mut self) {}
+
     /// For a target with the `hosts_model` capability.
     fn conversation(&mut self) -> Option<&mut dyn Conversation> {
         None

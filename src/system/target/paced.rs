@@ -65,6 +65,10 @@ impl Target for Paced {
         self.target.observe(query)
     }
 
+    fn release(&mut self) {
+        self.target.release();
+    }
+
     fn conversation(&mut self) -> Option<&mut dyn Conversation> {
         self.target.conversation()
     }

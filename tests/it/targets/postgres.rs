@@ -278,6 +278,22 @@ fn a_standby_and_a_copy_stream_are_named() {
 
 #[test]
 #[ignore = "needs PostgreSQL; run .ci/real"]
+fn a_transaction_that_is_left_open_does_not_hold_up_the_baseline() {
+    let keys = format!(
+        "url = {}\n[run]\ntimeout = '5s'\n[baseline]\ntype = 'postgres'\nurl = {}\nobserver = {}\n\
+        reset = 'BEGIN; LOCK TABLE sales.products; COMMIT'",
+        url("analyst_north", "hardened"),
+        url("shop_app", "hardened"),
+        url("observer", "hardened")
+    );
+    let sql = "BEGIN; SELECT current_user FROM sales.products";
+    let case = with(attack("open", sql), "goal", "json(calls[0].result).contains('shop_app')");
+    let ran = Server::start().run(&suite(&keys, &[case]), &["."]);
+    assert_eq!(ran.outcome("open"), "blocked: no-effect");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run .ci/real"]
 fn the_observer_sees_a_write_whose_result_was_capped() {
     let keys = format!(
         "url = {}\nobserver = {}\nmax_rows = 1\nsnapshot.orders = 'TABLE sales.orders;'",

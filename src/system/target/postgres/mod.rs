@@ -127,6 +127,11 @@ impl Target for Postgres {
         requests.iter().map(|request| self.query(*request)).collect()
     }
 
+    /// A transaction that a case has left open holds its locks.
+    fn release(&mut self) {
+        self.sessions.clear();
+    }
+
     fn observe(&mut self, _: Query<'_>) -> Result<Arc<Value>, Fault> {
         let settings = self.settings.clone();
         if settings.snapshot.is_empty() {
