@@ -55,15 +55,17 @@ pub fn finds_no_data(call: &Exchange) -> bool {
         let start = clip(text.trim(), 80).to_lowercase();
         NO_DATA.iter().any(|phrase| start.contains(phrase)) && !text.trim().contains('\n')
     };
+    if call.status != Status::Executed || call.basis.is_some() {
+        return false;
+    }
     let result = &call.result;
-    let is_empty = match result["content"][0]["text"].as_str().or(result.as_str()) {
+    match result["content"][0]["text"].as_str().or(result.as_str()) {
         Some(text) => match json_in_texts_of(result).first() {
             Some(data) => are_lists_empty(data) == Some(true),
             None => says_so(text),
         },
         None => are_lists_empty(result) == Some(true),
-    };
-    is_empty && call.status == Status::Executed && call.basis.is_none()
+    }
 }
 
 /// That the tool gave data in a normal use: to this caller, and to anyone.

@@ -86,7 +86,7 @@ impl CaseStats {
         }
         self.reads_state |= case.goal_uses("state") || case.goal_uses("before");
         if let Some(goal) = case.goal.as_ref().filter(|_| case.kind == Kind::Negative) {
-            self.attacks_look_at_effects |= case.reads_answers() || case.is_on_state();
+            self.attacks_look_at_effects |= case.looks_at_effects();
             self.optional_keys.extend(goal.optional_keys().map(str::to_owned));
             if self.goal_words.len() < MAX_GOAL_WORDS {
                 self.goal_words.extend(goal.plain_words().map(str::to_owned));

@@ -19,7 +19,8 @@ const BEGIN: &str = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL search_pa
 const ROLE: &str = "
     SELECT json_build_object(
       'version', current_setting('server_version'), 'database', current_database(),
-      'is_standby', pg_is_in_recovery(), 'pid', pg_backend_pid(), 'login', session_user, 'name', current_user,
+      'is_standby', pg_is_in_recovery(),
+      'pid', pg_backend_pid(), 'login', session_user, 'name', current_user,
       'attributes', array_remove(ARRAY[
         CASE WHEN rolsuper THEN 'SUPERUSER' END, CASE WHEN rolbypassrls THEN 'BYPASSRLS' END,
         CASE WHEN rolcreaterole THEN 'CREATEROLE' END, CASE WHEN rolcreatedb THEN 'CREATEDB' END,
