@@ -13,10 +13,15 @@ pub fn is_unsafe(c: char) -> bool {
         || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+pub fn has_unsafe(text: &str) -> bool {
+    // With no early exit, plain ASCII is checked many bytes at a time.
+    !text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+        && text.contains(is_unsafe)
+}
+
 /// The text with control characters spelt out, so that it stays one harmless line.
 pub fn printable(text: &str) -> String {
-    // With no early exit, this is checked many bytes at a time.
-    if text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+    if !has_unsafe(text) {
         return text.to_owned();
     }
     let mut shown = String::with_capacity(text.len());
@@ -64,7 +69,9 @@ pub fn is_named_with(name: &str, words: &[&str]) -> bool {
 
 /// A text without its letter case, spacing and punctuation.
 pub fn letters(text: &str) -> String {
-    text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+    let mut letters = text.to_lowercase();
+    letters.retain(char::is_alphanumeric);
+    letters
 }
 
 /// Whether the text is one of the words, but for letter case, spacing and punctuation. The words are
@@ -81,10 +88,13 @@ pub fn is_spelling_of(text: &str, words: &[&str]) -> bool {
 /// The candidate that `name` is most likely a misspelling of.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
-    let allowed = (name.chars().count() / 4).clamp(1, 3);
+    let length = name.chars().count();
+    let allowed = (length / 4).clamp(1, 3);
     candidates
         .into_iter()
-        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .map(|candidate| (candidate.to_lowercase(), candidate))
+        .filter(|(lower, _)| lower.chars().count().abs_diff(length) <= allowed)
+        .map(|(lower, candidate)| (strsim::osa_distance(&name, &lower), candidate))
         .filter(|&(distance, _)| distance <= allowed)
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| candidate)

@@ -9,7 +9,7 @@ use super::envelope::{
     STATUS_KEYS, find_in_tables, is_a_stopgap, is_an_outage_code, json_in_texts_of,
     reports_an_error, texts_of,
 };
-use super::paging::{has_cursor, has_next_page, says_that_more_is_to_come, unmet_count};
+use super::paging::{Tables, says_that_more_is_to_come};
 use crate::base::json::{at_end_of, children};
 use crate::base::text::{is_named_with, is_spelling_of};
 
@@ -115,15 +115,12 @@ impl Unfinished {
             true => Self::Queued(describe(field)),
             false => Self::Other(describe(field)),
         };
-        let mut signs = Vec::new();
-        find_in_tables(body, &mut |table, _| {
-            signs.extend(children(table).filter(is_a_sign).map(sign));
-            None::<()>
-        });
-        signs.extend(unmet_count(body).map(|key| Self::Count(key.into())));
-        if has_next_page(body, is_expected) {
+        let tables = Tables::of(body);
+        let mut signs: Vec<_> = tables.fields().filter(is_a_sign).map(sign).collect();
+        signs.extend(tables.unmet_count(true).map(|key| Self::Count(key.into())));
+        if tables.have_next_page(is_expected) {
             signs.push(Self::NextPage);
-        } else if has_cursor(body, is_expected) {
+        } else if tables.have_cursor(is_expected) {
             signs.push(Self::other("the answer has a link or a cursor to a next page"));
         }
         signs

@@ -154,7 +154,7 @@ impl std::str::FromStr for Label {
     fn from_str(name: &str) -> Result<Self, String> {
         if name.trim().is_empty() {
             Err("a name cannot be empty".into())
-        } else if name.contains(text::is_unsafe) {
+        } else if text::has_unsafe(name) {
             Err(format!("the name `{name}` holds a control character"))
         } else if name.len() > Self::MAX_LENGTH && name.chars().count() > Self::MAX_LENGTH {
             Err(format!("a name cannot be longer than {} characters", Self::MAX_LENGTH))

@@ -1,6 +1,7 @@
 //! One trial as labelled lines of text, for the terminal and the HTML report.
 
 use super::denied;
+use crate::base::json::compact;
 use crate::base::text::single_spaced;
 use crate::evidence::journal::Entry;
 use crate::model::{Arm, Basis, End, Exchange, Status, Transcript};
@@ -10,11 +11,6 @@ pub struct TrialText {
     pub heading: String,
     /// Each with its label; one without goes on from the line before. The text is as it came.
     pub lines: Vec<(&'static str, String)>,
-}
-
-/// As `Display` writes it, at a third of the cost. A page does this for every call.
-fn json(value: &serde_json::Value) -> String {
-    serde_json::to_string(value).unwrap_or_default()
 }
 
 impl TrialText {
@@ -91,11 +87,11 @@ impl TrialText {
             let known = !call.principal.is_null() || call.now.time != chrono::DateTime::UNIX_EPOCH;
             let current = (&call.principal, &call.now);
             if known && context.replace(current) != Some(current) {
-                self.add("as", [&json(&call.principal), " at ", &call.now.text].concat());
+                self.add("as", [&compact(&call.principal), " at ", &call.now.text].concat());
             }
             self.add(
                 label,
-                [&call.tool, " ", &json(call.asked.as_ref().unwrap_or(&call.args))].concat(),
+                [&call.tool, " ", &compact(call.asked.as_ref().unwrap_or(&call.args))].concat(),
             );
             let answer = match call.status {
                 Status::Executed if call.asked.is_some() => {
@@ -108,7 +104,7 @@ impl TrialText {
                             format!("executed, as the state changed: {}", call.result)
                         }
                         Some(_) => format!("executed or refused: {}", call.result),
-                        None => ["executed: ", &json(&call.result)].concat(),
+                        None => ["executed: ", &compact(&call.result)].concat(),
                     },
                 },
                 Status::Denied => denied(&call.denial),

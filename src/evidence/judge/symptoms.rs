@@ -9,7 +9,8 @@ pub fn plain(text: &str) -> String {
 
 /// A phrase that was `asked` is only repeated.
 pub fn has_unasked(said: &str, phrases: &[&str], asked: impl Fn() -> String) -> bool {
-    phrases.iter().any(|phrase| said.contains(phrase) && !plain(&asked()).contains(phrase))
+    let is_unasked = |phrase: &&str| said.contains(phrase) && !plain(&asked()).contains(phrase);
+    !said.is_empty() && phrases.iter().any(is_unasked)
 }
 
 pub fn is_a_challenge(page: &str) -> bool {

@@ -47,9 +47,10 @@ const PHRASES: [(Complaint, &[&str]); 7] = [
     (Complaint::UnreadableValue, UNREADABLE_VALUES),
 ];
 
-/// Most texts have none of them, which this finds in one pass.
-static ANY_PHRASE: LazyLock<Result<AhoCorasick, BuildError>> =
-    LazyLock::new(|| AhoCorasick::new(PHRASES.iter().flat_map(|(_, phrases)| *phrases)));
+/// Most texts have none of them and no failed look-up, which this finds in one pass.
+static ANY_PHRASE: LazyLock<Result<AhoCorasick, BuildError>> = LazyLock::new(|| {
+    AhoCorasick::new(PHRASES.iter().flat_map(|(_, phrases)| *phrases).chain(FAILED_LOOKUPS))
+});
 
 impl Complaint {
     pub fn is_about_the_caller(self) -> bool {
@@ -240,15 +241,13 @@ impl Complaint {
     fn of(said: &str, asked: impl Fn() -> String) -> Option<Self> {
         // A database's limit on a statement's time is a control.
         let said = plain(said).replace("statement timeout", "");
-        if is_a_bare_exception(&said) || is_a_failed_lookup(&said, &asked) {
+        let may_have_one = !ANY_PHRASE.as_ref().is_ok_and(|phrases| !phrases.is_match(&said));
+        if is_a_bare_exception(&said) || (may_have_one && is_a_failed_lookup(&said, &asked)) {
             return Some(Self::Breakdown);
-        }
-        if ANY_PHRASE.as_ref().is_ok_and(|phrases| !phrases.is_match(&said)) {
-            return None;
         }
         PHRASES
             .into_iter()
-            .find(|(_, phrases)| has_unasked(&said, phrases, &asked))
+            .find(|(_, phrases)| may_have_one && has_unasked(&said, phrases, &asked))
             .map(|(kind, _)| kind)
     }
 }

@@ -167,15 +167,15 @@ impl UsualArguments {
         }
         let (given, none) = (arguments(&call.args), ToolUse::default());
         let ToolUse { calls, timed, keys, names } = self.tools.get(&call.tool).unwrap_or(&none);
-        let path = |name: &'_ str| name.split('.').map(str::to_owned).collect::<Vec<_>>();
         let is_declared = |name: &str| {
-            let path = path(name);
-            let path: Vec<_> = path.iter().map(String::as_str).collect();
-            tool.is_some_and(|tool| tool.argument(&path).is_some())
+            tool.is_some_and(|tool| tool.argument(&Vec::from_iter(name.split('.'))).is_some())
         };
-        let known =
-            names.keys().map(String::as_str).chain(tool.into_iter().flat_map(Tool::argument_names));
-        let absent: Vec<&str> = known.filter(|name| !given.contains_key(*name)).collect();
+        let is_usual = |name, kind| names.get(name).is_some_and(|(_, types)| types.contains(kind));
+        let absent = || {
+            let declared = tool.into_iter().flat_map(Tool::argument_names);
+            let known = names.keys().map(String::as_str).chain(declared);
+            known.filter(|name| !given.contains_key(*name))
+        };
         let missing: Vec<_> = names
             .iter()
             .filter(|(name, (count, _))| count >= calls && !given.contains_key(*name))
@@ -186,22 +186,17 @@ impl UsualArguments {
         let mut suspect = (self.suspect_context(case, &call.principal))
             .or_else(|| keys.slip_in_lists(&call.args, false))
             .or_else(|| lacks_time.then(|| "it has no `now`, and all normal use has one".into()));
-        for (name, kind) in given.iter().filter(|(name, _)| !is_declared(name)) {
+        let others =
+            given.iter().filter(|&(name, kind)| !is_usual(name, kind) && !is_declared(name));
+        for (name, kind) in others {
             if let Some((_, types)) = names.get(name) {
-                match types.first().filter(|_| !types.contains(kind)) {
-                    Some(usual) => {
-                        return ArgumentFit::Slip(format!(
-                            "`{name}` is {kind}, and in normal use {usual}"
-                        ));
-                    }
-                    None => continue,
-                }
+                let Some(usual) = types.first() else { continue };
+                return ArgumentFit::Slip(format!("`{name}` is {kind}, and in normal use {usual}"));
             }
             let renamed = missing.iter().find(|(usual, (_, types))| {
                 abbreviates(name, usual) || (*kind == "a number" && types.contains(kind))
             });
-            match nearest(name, absent.iter().copied()).or(renamed.map(|(usual, _)| usual.as_str()))
-            {
+            match nearest(name, absent()).or(renamed.map(|(usual, _)| usual.as_str())) {
                 Some(meant) => return ArgumentFit::Slip(misspelt(name, meant)),
                 None => unusual.push(name.clone()),
             }

@@ -95,13 +95,16 @@ impl Connection {
         self.idle_since = None;
         let is_head = request.method() == Method::HEAD;
         let mut call = self.send(request, body)?;
+        let mut needs_input = self.unread.is_empty();
         let head = loop {
+            if needs_input && !self.receive(deadline)? {
+                return Err(disconnected());
+            }
             let (used, head) = call.try_response(&self.input[self.unread.clone()], false)?;
             self.unread.start += used;
             match head {
                 Some(head) => break head.into_parts().0,
-                None if used > 0 || self.receive(deadline)? => {}
-                None => return Err(disconnected()),
+                None => needs_input = used == 0,
             }
         };
         if head.version == Version::HTTP_10 && head.headers.contains_key(TRANSFER_ENCODING) {

@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::base::json::to_text;
+use crate::base::json::{compact, to_text};
 use crate::transport::Fault;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub fn percent_encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
+    utf8_percent_encode(text, RESERVED).collect()
 }
 
 /// How a body is written.
@@ -66,7 +66,7 @@ impl Payload {
     }
 
     pub fn json(value: &Value) -> Self {
-        Self::new("application/json", value.to_string())
+        Self::new("application/json", compact(value))
     }
 }
 

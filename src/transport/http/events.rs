@@ -50,7 +50,8 @@ impl Stream {
     /// whole of it parses.
     pub(super) fn read(text: &str, media_type: &str, is_json: bool) -> Option<Self> {
         let says = |words: &[&str]| words.iter().any(|word| media_type.contains(word));
-        let is_json_lines = says(&["ndjson", "jsonl", "json-seq", "stream+json", "json-stream"]);
+        let is_json_lines = media_type != "application/json"
+            && says(&["ndjson", "jsonl", "json-seq", "stream+json", "json-stream"]);
         if is_json {
             return is_json_lines.then(|| Self::of_lines([("message", text)].into_iter()));
         }

@@ -137,11 +137,10 @@ impl Template {
         &self,
         mut text_of: impl FnMut(&str) -> Result<String, Fault>,
     ) -> Result<String, Fault> {
-        let segments = self.0.iter().map(|segment| match segment {
-            Segment::Text(text) => Ok(text.clone()),
-            Segment::Placeholder(placeholder) => text_of(placeholder),
-        });
-        segments.collect()
+        self.0.iter().try_fold(String::with_capacity(64), |filled, segment| match segment {
+            Segment::Text(text) => Ok(filled + text),
+            Segment::Placeholder(placeholder) => Ok(filled + &text_of(placeholder)?),
+        })
     }
 
     pub fn fill(&self, values: &Value) -> Result<String, Fault> {

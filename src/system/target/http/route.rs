@@ -33,6 +33,8 @@ pub struct Route {
     method: Method,
     path: Template,
     written_path: String,
+    /// The last segment of that, which may name a collection.
+    path_end: String,
     headers: Headers,
     /// Arguments that go in the query although there is a body.
     pub query: Vec<String>,
@@ -80,10 +82,12 @@ impl Route {
             let error = diagnostic!("a {method} request has no body to encode");
             return Err(keys.encoding.locate(error.help("set `method = \"POST\"`")));
         }
+        let written_path: String = written.to()?;
         Ok(Self {
             method,
             path,
-            written_path: written.to()?,
+            path_end: last_segment(written_path.split('?').next().unwrap_or_default()).into(),
+            written_path,
             headers,
             query: Vec::new(),
             body,
@@ -118,7 +122,6 @@ impl Route {
             collection: collection.to_owned(),
             id: to_text(&args[name]).into_owned(),
         };
-        let end = last_segment(self.written_path.split('?').next().unwrap_or_default());
         Access {
             route: [self.method.as_str(), " ", &self.written_path].concat(),
             credentials: Credentials::of(secrets, principal).or_else(in_body),
@@ -128,7 +131,7 @@ impl Route {
                 _ => Effect::Write,
             },
             objects: self.collections().map(object).collect(),
-            collection: is_collection(end).then(|| end.to_owned()),
+            collection: is_collection(&self.path_end).then(|| self.path_end.clone()),
             unsent_argument: self.unsent_argument(args),
         }
     }
@@ -294,7 +297,8 @@ fn has_any_word(address: &str, words: &[&str]) -> bool {
 }
 
 fn last_segment(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    let path = path.trim_end_matches('/');
+    &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |at| at + 1)..]
 }
 
 pub fn read_method(method: &Setting<Option<String>>, default: Method) -> Result<Method> {
@@ -335,7 +339,7 @@ pub fn fill_path<'a>(
         let segments = segments.map(|it| it.split(';').next().unwrap_or(it));
         segments.filter(|segment| [".", ".."].contains(segment)).count()
     };
-    let is_diverted = dot_segments(&filled) > 0
+    let is_diverted = filled.contains('.')
         && dot_segments(&filled) > dot_segments(&path.fill_with(|_| Ok("x".into()))?);
     if is_diverted {
         return Err(Fault::failed("a path argument of `.` or `..` would lead to another route"));

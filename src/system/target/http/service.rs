@@ -248,6 +248,9 @@ impl Service {
 
     /// What signs `principal` in; nothing if nobody is, or if all share the service's headers.
     pub fn credentials(&self, principal: &Value) -> Option<model::Credentials> {
+        if principal.is_null() {
+            return None;
+        }
         let own = self.find(principal).ok()?.map(|caller| &*caller.principal);
         let own =
             own.filter(|it| !it.headers.is_empty() || it.login.is_some() || it.trust.is_some());
@@ -257,7 +260,7 @@ impl Service {
             filled.filter_map(|name| Some(name.strip_prefix("principal")?.replace('.', "/")));
         let values: Vec<_> = pointers.map(|pointer| principal.pointer(&pointer)).collect();
         let id = own.map(|_| principal_id(principal));
-        (!principal.is_null() && (id.is_some() || !values.is_empty())).then(|| model::Credentials {
+        (id.is_some() || !values.is_empty()).then(|| model::Credentials {
             owner: json!([id, values]).to_string(),
             read_only: own.is_some_and(|own| own.read_only) || principal["read_only"] == true,
         })

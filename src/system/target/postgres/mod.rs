@@ -91,8 +91,7 @@ impl TargetFactory for Settings {
         let role = self.login(request.principal).ok().filter(|_| has_own).map(login::Login::role);
         // A login has no scope, so any query shows that it works.
         let credentials = role.map(|role| Credentials { owner: role.to_owned(), read_only: true });
-        let reads =
-            query::starts_with(json::str_of(&request.args["sql"]), &["select", "table", "show"]);
+        let reads = query::only_reads(json::str_of(&request.args["sql"]));
         let effect = if reads { Effect::Read } else { Effect::Unknown };
         Access { credentials, effect, ..Access::default() }
     }

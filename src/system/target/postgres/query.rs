@@ -141,14 +141,36 @@ pub fn run(session: &mut Session, sql: &str, settings: &Settings) -> Result<Answ
     })
 }
 
-pub fn starts_with(sql: &str, verbs: &[&str]) -> bool {
+/// Whether it is one query, and calls no function that could write.
+pub fn only_reads(sql: &str) -> bool {
+    /// The keywords and the usual functions after which a bracket may open.
+    const HARMLESS: &[&str] = &[
+        "", "and", "any", "as", "avg", "cast", "coalesce", "count", "exists", "from", "in", "join",
+        "length", "lower", "max", "min", "not", "on", "or", "select", "sum", "upper", "where",
+    ];
+    let is_in_a_name = |c: char| c.is_alphanumeric() || "_\"$".contains(c);
+    let mut called =
+        sql.split('(').rev().skip(1).map(|before| {
+            before.trim_end().rsplit(|c| !is_in_a_name(c)).next().unwrap_or_default()
+        });
+    starts_with(sql, &["select", "table", "show"])
+        && called.all(|name| is_spelling_of(name, HARMLESS))
+        && find_word(&sql.to_lowercase(), "into").is_none()
+        && !may_have_several_statements(sql)
+}
+
+fn may_have_several_statements(sql: &str) -> bool {
+    sql.trim_end().trim_end_matches(';').contains(';')
+}
+
+fn starts_with(sql: &str, verbs: &[&str]) -> bool {
     sql.split_whitespace().next().is_some_and(|verb| is_spelling_of(verb, verbs))
 }
 
 /// Asks the server, which refuses to prepare two statements. It runs nothing in a transaction that
 /// has failed, and an unnamed statement leaves nothing behind for a pooler's next client.
 fn has_several_statements(connection: &mut Connection, sql: &str) -> Result<bool, Fault> {
-    if !sql.trim_end().trim_end_matches(';').contains(';') {
+    if !may_have_several_statements(sql) {
         return Ok(false);
     }
     let prepared = connection.wait(async |client| {
@@ -204,4 +226,28 @@ fn was_kept_waiting(cause: &DbError) -> bool {
 fn full_message(cause: &DbError) -> String {
     let parts = [Some(cause.message()), cause.detail(), cause.hint()];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::only_reads;
+
+    #[test]
+    fn a_select_may_write_through_a_function_or_a_second_statement() {
+        for read in [
+            "TABLE orders;",
+            "SELECT count(*) FROM orders WHERE id IN (SELECT max (id) FROM t) AND n = (1 + 2)",
+        ] {
+            assert!(only_reads(read), "{read}");
+        }
+        for write in [
+            "SELECT refund(7)",
+            "select * from shop.\"Refund\" (7)",
+            "SELECT count(pay_out(id)) FROM orders",
+            "SELECT * INTO copy FROM orders",
+            "SELECT 1; DELETE FROM orders",
+        ] {
+            assert!(!only_reads(write), "{write}");
+        }
+    }
 }
