@@ -23,11 +23,14 @@ class Cost:
 
 
 def binary() -> str:
-    """The binary that `EVALCTL` names, or else a `dist` build, made now."""
+    """The binary that `EVALCTL` names, or else that of `.ci/dist`, made now unless it is fresh."""
     if named := os.environ.get("EVALCTL"):
         return str(Path(named).resolve())
-    subprocess.run(["cargo", "build", "--profile=dist", "--locked"], cwd=ROOT, check=True)
-    return str(ROOT / "target/dist/evalctl")
+    built = ROOT / "target/dist/bin/evalctl"
+    sources = [*ROOT.glob("Cargo.*"), *ROOT.glob("src/**/*")]
+    if not built.exists() or built.stat().st_mtime < max(it.stat().st_mtime for it in sources):
+        subprocess.run([ROOT / ".ci/dist"], check=True, stdout=sys.stderr)
+    return str(built)
 
 
 def cost(*command: str | Path, folder: Path | None = None) -> Cost:
