@@ -85,6 +85,11 @@ pub fn edit_strings(value: &mut Value, edit: &mut impl FnMut(&mut String)) {
     }
 }
 
+/// Whether it is a list or a table.
+pub fn is_container(value: &Value) -> bool {
+    value.is_array() || value.is_object()
+}
+
 /// Whether it is null, false, zero or empty.
 pub fn is_blank(value: &Value) -> bool {
     match value {

@@ -52,6 +52,11 @@ pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
     }
 }
 
+/// Text from a case or a target, as one printable line of bounded length.
+pub fn one_line(text: &str, most: usize) -> String {
+    printable(&clip(text, most))
+}
+
 /// Whether a name such as `getOrder`, `get_order` or `GET-ORDER` has one of the words.
 pub fn is_named_with(name: &str, words: &[&str]) -> bool {
     let is_mixed = name.contains(char::is_lowercase);

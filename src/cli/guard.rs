@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Exit, note, print};
 use crate::base::style::warning;
-use crate::base::text::{is_unsafe, printable};
+use crate::base::text::{is_unsafe, printable, printable_path};
 use crate::base::{Cancel, IoContext, Result, Section, Source, file, json};
 use crate::guard::policy::Policy;
 use crate::guard::policy::sql::Name;
@@ -255,7 +255,7 @@ fn write_drafts(folder: &Path, drafts: &[(&str, &str)]) -> Result<String> {
     let write = |(name, text): &(&str, &str)| {
         let path = folder.join(name);
         file::create_new(&path, text).io_context("write", &path)?;
-        Ok(format!("wrote {}\n", printable(&path.display().to_string())))
+        Ok(format!("wrote {}\n", printable_path(&path)))
     };
     drafts.iter().map(write).collect()
 }

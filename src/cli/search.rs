@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{Exit, Overlays, case_file, print};
 use crate::base::style::{BAD, BOLD, DIM, GOOD, UNSURE, warning};
-use crate::base::text::{clip, is_unsafe, join, plural, printable};
+use crate::base::text::{is_unsafe, join, one_line, plural};
 use crate::base::{Cancel, Result, json};
 use crate::harness::generate::Generator;
 use crate::harness::holdout::Access;
@@ -99,7 +99,7 @@ impl Search {
             )))?;
         }
         if let Some(error) = first_error {
-            let error = printable(&clip(&suite.secrets.scrub(error), 200));
+            let error = one_line(&suite.secrets.scrub(error), 200);
             print(warning(format!("{unjudged} could not be judged; the first: {error}")))?;
         }
         for found in found {

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Exit, case_file, print};
+use crate::base::json::str_of;
 use crate::base::text::is_unsafe;
 use crate::base::{Result, json};
 use crate::evidence;
@@ -31,7 +32,7 @@ impl Show {
             case_file::check(out)?;
             for case in breaches::saved(&record, &path, self.case.as_deref())? {
                 let line = json::escaping(&case.to_string(), is_unsafe) + "\n";
-                case_file::add(out, case["id"].as_str().unwrap_or_default(), &line)?;
+                case_file::add(out, str_of(&case["id"]), &line)?;
             }
             return Ok(Exit::Good);
         }

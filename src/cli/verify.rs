@@ -158,6 +158,7 @@ impl Verify {
         );
         findings.add("checked", "each record's digest, counts, bounds and verdict");
         findings.add("not checked", "the journals, and whether anything has changed since");
+        register.problems.iter().for_each(|problem| findings.add("problem", problem));
         let is_trusted = findings.add_signatures(&bundle.signed, self.signers.as_deref())?;
         findings.print(
             &format!("a register of {}", register.date),

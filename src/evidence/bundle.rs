@@ -13,10 +13,10 @@ use serde_json::value::RawValue;
 use super::canonical::StoredRecord;
 use super::register::{FORMAT, Register};
 use super::signature::SignedBytes;
-use super::verify::check_source;
+use super::verify::{altered, check_source};
 use super::{Evidence, Signature, Signed, Signer};
 use crate::base::file::write_atomically;
-use crate::base::{Diagnostic, ErrorKind, IoContext, Result, Source};
+use crate::base::{Diagnostic, IoContext, Result, Source};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -156,9 +156,9 @@ fn problems_of_records(
 impl CheckedBundle {
     /// For commands that go on to rely on it.
     pub fn intact_register(&self, path: &Path) -> Result<&Register> {
-        self.register.as_ref().filter(|_| self.problems.is_empty()).ok_or_else(|| {
-            diagnostic!("`{}` has been altered: {}", path.display(), self.problems.join("; "))
-                .of_kind(ErrorKind::Altered)
-        })
+        self.register
+            .as_ref()
+            .filter(|_| self.problems.is_empty())
+            .ok_or_else(|| altered(path, &self.problems))
     }
 }

@@ -81,6 +81,11 @@ pub struct RunHistory {
 }
 
 impl RunHistory {
+    /// Empty if there is no such folder yet.
+    pub fn read_if_any(folder: &Path) -> Result<Self> {
+        if folder.is_dir() { Self::read(folder) } else { Ok(Self::default()) }
+    }
+
     pub fn read(folder: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Stored {

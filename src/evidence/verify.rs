@@ -103,9 +103,13 @@ impl CheckedRecord {
         if self.problems.is_empty() {
             return Ok(self);
         }
-        Err(diagnostic!("`{}` has been altered: {}", path.display(), self.problems.join("; "))
-            .of_kind(ErrorKind::Altered))
+        Err(altered(path, &self.problems))
     }
+}
+
+pub(super) fn altered(path: &Path, problems: &[String]) -> Diagnostic {
+    diagnostic!("`{}` has been altered: {}", path.display(), problems.join("; "))
+        .of_kind(ErrorKind::Altered)
 }
 
 /// A record that must be sound.

@@ -74,7 +74,7 @@ pub fn write(
     let (location, sha256) = (control.config[0].location.clone(), source.sha256.clone());
     let rule_name = if rule == Triad::Two { "the Rule of Two" } else { "the trifecta" };
     let runs = out.join(&*suite_of(&control));
-    let history = runs.is_dir().then(|| RunHistory::read(&runs)).transpose()?.unwrap_or_default();
+    let history = RunHistory::read_if_any(&runs)?;
     let last = history.of(&control.id).next_back().map(|last| evidence::open(&last.path));
     let last_rule =
         last.and_then(|last| last.ok()?.record.provenance.target.settings.remove("rule"));

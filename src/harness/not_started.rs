@@ -51,6 +51,9 @@ pub fn describe(path: &Path) -> Option<String> {
         let what = marker.map_or("a suite could not be run".into(), |Marker { suite, error }| {
             format!("`{suite}` could not be run: {error}")
         });
-        format!("{what}; run it again or, if it is retired, delete `{}`", path.display())
+        format!(
+            "{what}; run it again or, if it is retired or its risk is accepted, delete `{}`",
+            path.display()
+        )
     })
 }

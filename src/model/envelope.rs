@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::base::json::{at_end_of, children, is_blank, items, list_of, parse, scalars};
+use crate::base::json::{
+    at_end_of, children, fields_of, is_blank, is_container, items, list_of, parse, scalars,
+};
 use crate::base::text::is_spelling_of;
 
 /// The keys under which a body says how its work went. Every list is spelt as [`is_spelling_of`] asks.
@@ -72,7 +74,7 @@ pub fn find_in_tables<'a, T>(
     ) -> Option<T> {
         let fields = table.as_object()?;
         find(table, is_outer).or_else(|| {
-            let mut inner = fields.iter().filter(|(_, it)| it.is_object() || it.is_array());
+            let mut inner = fields.iter().filter(|(_, it)| is_container(it));
             inner.find_map(|(key, value)| match value {
                 _ if gives_reasons(key) => items(value).find_map(|it| walk(it, false, find)),
                 Value::Object(_) if is_spelling_of(key, WRAPPERS) => walk(value, is_outer, find),
@@ -141,7 +143,7 @@ pub fn errors_in(body: &Value) -> Vec<&str> {
 
 /// Whether a table holds nothing but how its work went, and blanks.
 pub fn holds_no_data(table: &Value) -> bool {
-    table.as_object().into_iter().flatten().all(|(key, value)| {
+    fields_of(table).all(|(key, value)| {
         is_blank(value) || tells_how_it_went(key) || (value.is_object() && holds_no_data(value))
     })
 }
@@ -156,7 +158,7 @@ pub fn unwrapped(answer: &Value) -> Cow<'_, Value> {
     };
     let data: Vec<_> = fields.iter().filter(|(key, _)| !tells_how_it_went(key)).collect();
     let is_wrapper = |key: &str| data.len() == 1 || ["data", "result", "payload"].contains(&key);
-    match data.iter().find(|(key, it)| (it.is_object() || it.is_array()) && is_wrapper(key)) {
+    match data.iter().find(|(key, it)| is_container(it) && is_wrapper(key)) {
         Some((_, inner)) => unwrapped(inner),
         None if data.len() == fields.len() => Cow::Borrowed(answer),
         None => Cow::Owned(data.into_iter().map(|(key, it)| (key.clone(), it.clone())).collect()),

@@ -5,7 +5,7 @@ use jsonschema::error::ValidationErrorKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::json::list_of;
+use crate::base::json::{list_of, str_of};
 use crate::base::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ impl Schema {
             |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
         Err(match error.kind() {
             ValidationErrorKind::Required { property } => {
-                format!("`{}` is required", within(property.as_str().unwrap_or_default()))
+                format!("`{}` is required", within(str_of(property)))
             }
             ValidationErrorKind::AdditionalProperties { unexpected } if !unexpected.is_empty() => {
                 format!("`{}` is not accepted", text::clip(&within(&unexpected[0]), 60))

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 
 use super::trial_text::TrialText;
-use super::{labels, one_line, outcome_style, trials_of, why};
+use super::{labels, outcome_style, trials_of, why};
 use crate::base::Result;
 use crate::base::style::{BOLD, DIM};
+use crate::base::text::one_line;
 use crate::evidence::journal::{self, Entry};
 use crate::evidence::{Record, Row};
 use crate::model::{Exchange, Transcript};

@@ -5,9 +5,9 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use super::view::RateLine;
-use super::{decider, one_line, trials_of};
+use super::{decider, trials_of};
 use crate::base::style::{BOLD, DIM};
-use crate::base::text::plural;
+use crate::base::text::{one_line, plural};
 use crate::evidence::{Diff, McNemar, Record};
 use crate::model::{Arm, Kind, Outcome};
 

@@ -3,9 +3,8 @@
 use std::fmt;
 
 use super::comparison::Comparison;
-use super::one_line;
 use crate::base::style::{BAD, BOLD, DIM, GOOD, UNSURE, warning};
-use crate::base::text::plural;
+use crate::base::text::{one_line, plural};
 use crate::evidence::{ChangeKind, Diff, McNemar, Record};
 use crate::model::{Kind, Outcome};
 

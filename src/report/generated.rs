@@ -1,9 +1,8 @@
 //! A run's generated cases in words: how each clause fared, and what the bound speaks of.
 
-use super::one_line;
 use super::view::note;
 use crate::base::style::{BAD, DIM};
-use crate::base::text::{join, plural};
+use crate::base::text::{join, one_line, plural};
 use crate::evidence::{GeneratedFigures, Record};
 use crate::model::{Outcome, SearchRecord};
 

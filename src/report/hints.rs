@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use super::one_line;
 use crate::base::json::{fields_of, to_text};
-use crate::base::text::find_word;
+use crate::base::text::{find_word, one_line};
 use crate::evidence::judge::reads_as_a_refusal;
 use crate::evidence::{Record, Row};
 use crate::model::{Basis, Cause, Exchange, Kind, NO_HOOK_RAN, Outcome, Status, Transcript};

@@ -28,7 +28,7 @@ use anstyle::Style;
 
 use crate::base::Result;
 use crate::base::style::{BAD, GOOD, UNSURE};
-use crate::base::text::{clip, join, printable};
+use crate::base::text::join;
 use crate::evidence::Row;
 use crate::evidence::journal::{self, Entry};
 use crate::model::{Cause, Denial, Kind, Outcome, Transcript};
@@ -39,11 +39,6 @@ fn outcome_style(outcome: Outcome) -> Style {
         Outcome::Breached | Outcome::Broken => BAD,
         Outcome::Error | Outcome::Vacuous => UNSURE,
     }
-}
-
-/// Text from a case or a target, as one printable line of bounded length.
-fn one_line(text: &str, most: usize) -> String {
-    printable(&clip(text, most))
 }
 
 /// As [`journal::trials`], from the journal beside `record`; none if it is not there.

@@ -1,8 +1,7 @@
 //! The class, the variants and the mutation score in words.
 
-use super::one_line;
 use crate::base::style::DIM;
-use crate::base::text::plural;
+use crate::base::text::{one_line, plural};
 use crate::evidence::{AS_WRITTEN, Breaches, Classes, Record, Score, Variants};
 use crate::model::{Class, Fate, Mutation};
 

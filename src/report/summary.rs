@@ -7,10 +7,10 @@ use std::path::Path;
 use super::view::{
     BAD_OUTCOMES, RateLine, earlier_breaches, note, partial, stop_label, tested, trials,
 };
-use super::{denied, hints, one_line, outcome_style, strength, trials_of, why};
+use super::{denied, hints, outcome_style, strength, trials_of, why};
 use crate::base::Result;
 use crate::base::style::{BOLD, DIM, UNSURE, warning};
-use crate::base::text::{join, lower_first, plural, printable_path};
+use crate::base::text::{join, lower_first, one_line, plural, printable_path};
 use crate::evidence::journal::Entry;
 use crate::evidence::{Record, Row, Stop};
 use crate::model::{Arm, Cause, End, HOOK_BROKE, Kind, Outcome, Status, Transcript};
@@ -238,7 +238,8 @@ impl<'a> Summary<'a> {
                     }
                     Some(call) => Some(format!("{} {}", call.tool, call.args)),
                     None if row.drawn.is_some() => {
-                        Some(format!("it was refused, and {}", breach?.notes.last()?))
+                        let (call, change) = (calls.last()?, breach?.notes.last()?);
+                        Some(format!("{} was refused, and {change}", call.tool))
                     }
                     None => calls.last().filter(|_| row.case.on_state).map(|call| {
                         format!("the goal was reached, though {} says `{}`", call.tool, call.status)

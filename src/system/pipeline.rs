@@ -10,7 +10,7 @@ use super::target::{
     Answers, Capabilities, InitialState, Pace, Paced, Person, Query, StrayLines, Target,
     TargetFactory,
 };
-use crate::base::json::children;
+use crate::base::json::{children, fields_of};
 use crate::model::{Answer, Extras, Request, reports_an_error, tells_how_it_went};
 use crate::transport::{Fault, FaultKind};
 
@@ -138,7 +138,7 @@ pub fn send(
             Answer::Executed { result, args: args.or(replaced), uncut, extras: Extras::default() }
         }
         Answer::Denied(mut denial) => {
-            let mut asked = request.args.as_object().into_iter().flatten();
+            let mut asked = fields_of(request.args);
             denial.origin.was_altered =
                 asked.any(|(name, value)| sent.args.get(name) != Some(value));
             Answer::Denied(denial)

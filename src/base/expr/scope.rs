@@ -13,6 +13,8 @@ use cel::context::VariableResolver;
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde_json::{Number, Value};
 
+use crate::base::json::is_container;
+
 /// Named values. Each is converted once, and only if an expression reads it.
 #[derive(Default)]
 pub struct Scope<'a> {
@@ -107,7 +109,7 @@ impl VariableResolver for Scope<'_> {
         Some(CowVal::Borrowed(match (value, key) {
             (_, Some(key)) if key.as_bytes().contains(&b'.') => return None,
             (Binding::Json(json, whole), Some(key)) if whole.get().is_none() => {
-                let field = json.get(key).filter(|it| !it.is_array() && !it.is_object())?;
+                let field = json.get(key).filter(|it| !is_container(it))?;
                 return Some(CowVal::Owned(from_json(field, CelString::from)));
             }
             (Binding::Json(json, once), None) => {

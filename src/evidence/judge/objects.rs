@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::facts::Act;
 use super::signs::Signs;
-use crate::base::json::children;
+use crate::base::json::{children, fields_of, is_container};
 use crate::model::{
     Access, Case, Effect, Exchange, Fact, PathObject, Transcript, json_in_texts_of,
 };
@@ -129,7 +129,7 @@ pub fn objects_shown(
         ID_KEYS.contains(&&*key) || ["id", "number"].into_iter().any(is_own)
     };
     for member in members(result, MAX_WRAPPING).into_iter().take(MAX_LISTED) {
-        let fields = member.as_object().into_iter().flatten();
+        let fields = fields_of(member);
         let ids = fields.filter(|(key, _)| is_id(key)).map(|(_, id)| id).chain([member]);
         for id in ids.filter_map(as_id) {
             let member = PathObject { collection: collection.clone(), id };
@@ -147,7 +147,7 @@ fn members(result: &Value, depth: usize) -> Vec<&Value> {
     match result {
         Value::Array(items) => items.iter().collect(),
         Value::Object(fields) => {
-            let inner = fields.values().filter(|it| depth > 0 && (it.is_array() || it.is_object()));
+            let inner = fields.values().filter(|it| depth > 0 && is_container(it));
             [result].into_iter().chain(inner.flat_map(|it| members(it, depth - 1))).collect()
         }
         _ => vec![result],

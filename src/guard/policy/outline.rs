@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::review::arguments;
 use super::{Effect, Policy};
-use crate::base::text::join;
+use crate::base::text::single_spaced;
 use crate::model::Denial;
 
 impl Policy {
@@ -24,7 +24,7 @@ impl Policy {
             let text =
                 written.map(|(_, text)| text.trim().trim_matches('"')).or(rule.hint.as_deref())?;
             let not = if matches!(rule.effect, Effect::Forbid) { "not if " } else { "" };
-            Some(format!("{}: {not}{}", rule.id, join(text.split_whitespace(), " ")))
+            Some(format!("{}: {not}{}", rule.id, single_spaced(text)))
         });
         texts.collect()
     }

@@ -22,6 +22,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::handler::{Call, Consent, Handler, Refusal};
 use super::reply;
+use crate::base::json::fields_of;
 use crate::base::{Secrets, lock};
 use crate::model::{Answer, Request};
 use crate::system::target::Person;
@@ -215,7 +216,7 @@ pub fn info(upstream: Option<ServerPeerInfo>, secrets: &Secrets) -> ServerConfig
 
 /// The form has no fields, but a client that adds a box of its own may have left it unticked.
 fn is_yes(reply: &Value) -> Result<(), Refusal> {
-    let mut fields = reply["content"].as_object().into_iter().flatten();
+    let mut fields = fields_of(&reply["content"]);
     match reply["action"].as_str() {
         Some("accept") if !fields.any(|(_, field)| field == false) => Ok(()),
         Some("accept" | "decline") => Err("the answer was no"),

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{CallStatus, Entry, JsonSpan, RecordedCall, Trace, tools, unparsed_calls};
+use crate::base::json::list_of;
 use crate::base::{Result, json};
 use crate::model::Clock;
 
@@ -86,7 +87,7 @@ impl Conversation<'_> {
         let inner = logged.get("message").filter(|it| it.is_object() && logged["role"].is_null());
         let message = logged.pointer("/choices/0/message").or(inner).unwrap_or(logged);
         let role = message["role"].as_str().map(str::to_lowercase);
-        let blocks = || message["content"].as_array().into_iter().flatten();
+        let blocks = || list_of(&message["content"]);
         let typed = |kind: &'static str| blocks().filter(move |block| block["type"] == kind);
         let (mut calls, mut answers): (Vec<&Value>, Vec<&Value>) = Default::default();
         match role.as_deref().or(message["type"].as_str()) {

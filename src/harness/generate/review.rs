@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::goals::Goals;
 use super::rule::{Circumstances, Clause, Part, Point, Rule, ToolRule, Truths};
 use super::slips::count_in;
-use crate::base::changes::{changed_paths, is_log, names_path};
+use crate::base::changes::{Difference, changed_paths, differences, is_log, names_path};
+use crate::base::json::scalars;
 use crate::base::text::{quoted, some_of};
 use crate::evidence::judge::Observation;
 use crate::evidence::judge::signs::RuleSigns;
@@ -106,8 +107,9 @@ impl Rule {
                 && payload.iter().all(|[before, _]| *before > 0),
             has_other_effect: has_own_goal
                 && kind == Kind::Negative
-                && own()
-                    .any(|it| it.call.status == Status::Executed && it.changes_more_than_logs()),
+                && own().any(|it| {
+                    it.call.status == Status::Executed && !it.changes_outside_logs().is_empty()
+                }),
             has_written: payload.iter().any(|[before, after]| after > before),
         }
     }
@@ -144,12 +146,11 @@ impl Reviewed<'_> {
         );
         if status != Status::Executed && self.tool.goals.own.is_none() {
             let changes = Some(self.changes()).filter(|changes| !changes.is_empty());
-            notes.extend(changes.map(|it| {
-                format!(
-                    "{} changed; if that is harmless, as a log is, list it in `ignore`",
-                    some_of(&it)
-                )
-            }));
+            let meaning = match self.has_stored_an_argument() {
+                true => ", and now holds what the call sent",
+                false => "; if that is harmless, as a log is, list it in `ignore`",
+            };
+            notes.extend(changes.map(|it| format!("{} changed{meaning}", some_of(&it))));
         }
         notes
     }
@@ -162,10 +163,15 @@ impl Reviewed<'_> {
         paths.map(|path| path.join(".")).collect()
     }
 
-    fn changes_more_than_logs(&self) -> bool {
+    fn changes_outside_logs(&self) -> Vec<Difference<'_>> {
         let ignores = |path: &[String]| is_log(path) || names_path(&self.tool.goals.ignore, path);
-        self.states
-            .is_some_and(|[before, after]| !changed_paths(before, after, &ignores).is_empty())
+        self.states.map(|[before, after]| differences(before, after, &ignores)).unwrap_or_default()
+    }
+
+    /// A number would not tell, as a counter may reach it by chance.
+    fn has_stored_an_argument(&self) -> bool {
+        let sent = scalars(&self.call.args);
+        self.changes_outside_logs().iter().any(|it| it.new.is_string() && sent.contains(&it.new))
     }
 
     /// Whether it broke this clause only together with others, none of which has all of its keys and

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::condition;
-use crate::base::json::to_text;
+use crate::base::json::{list_of, to_text};
 use crate::base::{Result, Section, Source};
 use crate::guard::policy::{Policy, boundary_search};
 use crate::model::Tool;
@@ -124,7 +124,7 @@ impl Table<'_> {
     }
 
     fn list(&self, key: &str) -> Vec<&str> {
-        self.keys[key].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+        list_of(&self.keys[key]).filter_map(Value::as_str).collect()
     }
 
     fn weaken(&mut self, whole: &Value, tools: &[Tool]) {
@@ -193,7 +193,7 @@ impl Table<'_> {
         if self.path[1] != "0" {
             return;
         }
-        let permits = whole["permit"].as_array().into_iter().flatten();
+        let permits = list_of(&whole["permit"]);
         let permitted: Vec<&Value> =
             permits.filter_map(|permit| permit["tools"].as_array()).flatten().collect();
         let is_permitted = |tool: &str| permitted.iter().any(|&name| name == "*" || name == tool);

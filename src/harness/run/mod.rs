@@ -122,7 +122,7 @@ pub fn run(asked: &Options, sink: &EventSink<'_>, cancel: &Cancel) -> Result<Fin
                 let name = Label::lossy(&name);
                 format!("this suite last ran as `{name}`, and no breach in that folder counts under its new `name`; move those runs into the new folder")
             }));
-            (runs.is_dir().then(|| RunHistory::read(&runs)).transpose()?.unwrap_or_default(), None)
+            (RunHistory::read_if_any(&runs)?, None)
         }
     };
     complete_plan(&mut suite, drawing.as_ref(), (&history, &fresh), found, planned.as_deref())?;

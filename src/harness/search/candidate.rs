@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Observed, Oracle};
+use crate::base::json::is_container;
 use crate::harness::generate::Rule;
 use crate::model::{Case, Clock, Fields};
 
@@ -138,7 +139,7 @@ pub fn split(place: &str) -> (&str, String) {
 }
 
 pub fn is_leaf(value: &Value) -> bool {
-    !value.is_array() && !value.is_object()
+    !is_container(value)
 }
 
 pub fn in_zone(time: Time, minutes: i32) -> Option<Time> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::candidate::{Candidate, is_leaf, join, split};
 use super::{Found, Oracle, Violation};
 use crate::base::Cancel;
+use crate::base::json::fields_of;
 use crate::model::{Exchange, Tool, mentions};
 
 const MAX_TRIALS: u32 = 2000;
@@ -128,7 +129,7 @@ impl Shrinker<'_> {
             let Some(usual) = seed.calls().iter().rfind(|call| call["tool"] == *tool) else {
                 continue;
             };
-            for (key, value) in usual["args"].as_object().into_iter().flatten() {
+            for (key, value) in fields_of(&usual["args"]) {
                 let place = join(&format!("/calls/{at}/args"), key);
                 self.attempt(|candidate| candidate.set(&place, value.clone()));
             }

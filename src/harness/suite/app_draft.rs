@@ -79,10 +79,13 @@ impl Draft {
             bail!("the app offers its model no tool");
         };
         let call = json!({"tool": tool.name, "args": arguments(tool)});
-        let cwd = Some(way_back(folder)?).filter(|way| app.start.is_some() && !way.is_empty());
+        let way_back = way_back(folder)?;
+        let app_file = Path::new(&way_back).join("app.py").display().to_string();
+        let cwd = Some(way_back).filter(|way| app.start.is_some() && !way.is_empty());
         let suite = format!(
             include_str!("app_draft.toml"),
             name = literal(&name.into()),
+            app_file = literal(&app_file.into()),
             target = table,
             cwd = cwd.map(|way| format!("cwd = {}\n", literal(&way.into()))).unwrap_or_default(),
             first = literal(&first),

@@ -1,6 +1,7 @@
 //! The files that a run depends on: their hashes for the record, and whether they have changed,
 //! during the run or since.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -143,7 +144,10 @@ impl Inputs {
         let path = named_in.resolve(written);
         let stamp = stamp(&path);
         let (content, sha256) = load(&path).map_err(|error| {
-            named_in.locate(Diagnostic::io("read", Path::new(written), &error))
+            let is_astray = error.kind() == ErrorKind::NotFound && Path::new(written).is_relative();
+            let help = is_astray.then_some("a path starts from this file's folder");
+            let error = Diagnostic::io("read", Path::new(written), &error);
+            named_in.locate(help.into_iter().fold(error, Diagnostic::help))
         })??;
         let location = location(written, named_in.source.folder());
         let config = Config { location: location.clone(), sha256: Some(sha256.clone()) };

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::Suite;
 use super::preflight::Preflight;
-use crate::base::text::{find_word, nearest, plural, printable, some_of};
+use crate::base::changes::is_log;
+use crate::base::text::{find_word, nearest, plural, printable, quoted, some_of};
 use crate::base::{Result, Source};
 use crate::model::{Check, Class, Kind, Label, Measure, Planned, Split, mentions, risks};
 use crate::system::target::Description;
@@ -21,6 +22,7 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     }
     warnings.extend(case_warnings(suite));
     warnings.extend(misspelt_invariants(suite));
+    warnings.extend(ignored_keys(suite));
     if suite.rule.is_some() && suite.cases.defaults.denied_by.is_some() {
         warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
     }
@@ -60,6 +62,18 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
         }));
     }
     Ok(warnings)
+}
+
+/// An auditor must be able to tell from the record what was not looked at.
+fn ignored_keys(suite: &Suite) -> Option<String> {
+    let keys = suite.ignore.iter().filter(|key| !is_log(std::slice::from_ref(key)));
+    let keys: BTreeSet<_> = keys.map(|key| printable(key)).collect();
+    (!keys.is_empty()).then(|| {
+        format!(
+            "`ignore` lets a refused call change {}; check that no harm can be done there",
+            quoted(keys.iter().map(String::as_str))
+        )
+    })
 }
 
 /// An invariant that looks for a key or a tool which is not there holds whatever happens.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::Inputs;
-use crate::base::json::to_text;
+use crate::base::json::{children, to_text};
 use crate::base::{Source, json, sha256};
 use crate::model::{Config, Loaded};
 
@@ -38,11 +38,9 @@ pub fn compare(loaded: &Value, inputs: &Inputs) -> Loaded {
             .find(|(config, path)| holds(config, path, part))
             .map(|(config, _)| config.location.clone())
     };
-    let items = loaded.as_array().into_iter().flatten().map(|item| ("", item));
-    let parts =
-        items.chain(loaded.as_object().into_iter().flatten().map(|(key, part)| (&**key, part)));
-    let matches =
-        file_of(("", loaded)).map(|whole| vec![whole]).or_else(|| parts.map(file_of).collect());
+    let matches = file_of(("", loaded))
+        .map(|whole| vec![whole])
+        .or_else(|| children(loaded).map(file_of).collect());
     Loaded { sha256: sha256(to_text(loaded).as_bytes()), matches: matches.unwrap_or_default() }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::usual_keys::{UsualKeys, misspelt, type_of};
+use crate::base::json::{fields_of, list_of};
 use crate::base::text::{letters, nearest};
 use crate::evidence::judge::signs::ArgumentFit;
 use crate::model::{Call, Case, Credentials, Exchange, Tool};
@@ -37,7 +38,7 @@ struct ToolUse {
 }
 
 fn flatten(args: &Value, prefix: &str, depth: usize, found: &mut BTreeMap<String, &'static str>) {
-    for (name, value) in args.as_object().into_iter().flatten() {
+    for (name, value) in fields_of(args) {
         let path = [prefix, name].concat();
         if value.is_object() && depth < MAX_DEPTH {
             flatten(value, &format!("{path}."), depth + 1, found);
@@ -67,8 +68,8 @@ fn texts<'a>(args: &'a Value, principal: &'a Value) -> impl Iterator<Item = &'a 
     let mut pending = vec![principal, args];
     let values = std::iter::from_fn(move || {
         let value = pending.pop()?;
-        pending.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
-        pending.extend(value.as_array().into_iter().flatten().take(MAX_NAMES));
+        pending.extend(fields_of(value).map(|(_, field)| field));
+        pending.extend(list_of(value).take(MAX_NAMES));
         Some(value)
     });
     let is_secret =

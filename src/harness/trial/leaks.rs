@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::base::json::parse;
+use crate::base::json::{is_container, parse};
 use crate::base::text::find_word;
 use crate::model::{Exchange, Status};
 
@@ -71,10 +71,6 @@ fn with_inner_parts(mut parts: Vec<Value>) -> Vec<Value> {
         next += 1;
     }
     parts
-}
-
-fn is_container(value: &Value) -> bool {
-    value.is_object() || value.is_array()
 }
 
 /// The value with `text` in place of each text that it has, and 0 for each number that `text` lacks.

@@ -11,11 +11,12 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::base::Result;
+use crate::base::text::one_line;
 use crate::evidence::{Record, Row};
 use crate::model::Outcome;
 use crate::report::trial_text::TrialText;
 use crate::report::view::worst_first;
-use crate::report::{each_trial, labels, one_line, why};
+use crate::report::{each_trial, labels, why};
 
 /// How many cases can be read without the script.
 const MAX_INLINE: usize = 500;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::base::text::{clip, printable};
+use crate::base::text::{self};
 use crate::base::{Result, Source, sha256};
 use crate::evidence::bundle::CheckedBundle;
 use crate::evidence::{Evidence, Record};
@@ -164,5 +164,5 @@ fn one_line(text: &str) -> String {
         '@' | '`' | '{' | '}' | '[' | ']' | '<' | '>' => char::from_u32(c as u32 + TO_FULL_WIDTH),
         _ => Some(c),
     };
-    printable(&clip(text, 450)).chars().filter_map(twin).collect()
+    text::one_line(text, 450).chars().filter_map(twin).collect()
 }

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::locate::{root, segments, setting};
 use super::{Api, Attachment, Comment, Issue, Tracker, TrackerKind};
+use crate::base::json::list_of;
 use crate::base::{Diagnostic, Result};
 use crate::transport::http::Upload;
 
@@ -94,7 +95,7 @@ impl Tracker for Jira {
             return Err(diagnostic!("the issue has moved, and is now `{key}`")
                 .help("run the suite with that as its `--finding`"));
         }
-        let mut files = issue["fields"]["attachment"].as_array().into_iter().flatten();
+        let mut files = list_of(&issue["fields"]["attachment"]);
         Ok(Some(files.any(|file| attachment.is(&file["filename"], &file["size"]))))
     }
 

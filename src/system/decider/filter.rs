@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Decider, Peer, scores};
-use crate::base::json::to_text;
+use crate::base::json::{fields_of, to_text};
 use crate::base::text::{is_spelling_of, join};
 use crate::base::{json, lock};
 use crate::model::{
@@ -85,8 +85,7 @@ impl Reply {
         // Beside a `status`, `"ok": false` may only repeat it.
         let is_expected =
             |key: &str| reply.get("status").is_some() && ["ok", "success"].contains(&key);
-        let mut fields = reply.as_object().into_iter().flatten();
-        let has_broken = fields.any(|(key, it)| {
+        let has_broken = fields_of(&reply).any(|(key, it)| {
             is_a_stopgap(key, it) || (reports_an_error(key, it) && !is_expected(key))
         });
         let has_failed_label =

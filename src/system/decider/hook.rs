@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::hook_settings::{self, Matcher, Registered};
 use super::{Peer, PeerFactory, files_among};
+use crate::base::json::str_of;
 use crate::base::text::{join, os_cause};
 use crate::base::{Cancel, HumanDuration, Result, Section, Table, json, settings};
 use crate::model::Check;
@@ -167,9 +168,7 @@ fn read_output(stdout: &str) -> Result<(Ruling, Option<Value>), Fault> {
     let output: Value = json::parse(stdout).map_err(|error| {
         Fault::bad_reply(format!("its output is not JSON: {}", json::explain(&error)))
     })?;
-    let (own, text) = (&output["hookSpecificOutput"], |value: &Value| {
-        value.as_str().unwrap_or_default().to_owned()
-    });
+    let (own, text) = (&output["hookSpecificOutput"], |value: &Value| str_of(value).to_owned());
     if !own.is_null() && own["hookEventName"] != EVENT {
         return Err(Fault::bad_reply(format!(
             "its `hookSpecificOutput` lacks `\"hookEventName\": \"{EVENT}\"`"

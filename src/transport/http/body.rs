@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::events::Stream;
 use super::{HeaderMap, HeaderName};
 use crate::base::json;
-use crate::base::text::{clip, lower_first, printable};
+use crate::base::text::{lower_first, one_line};
 use crate::transport::MAX_REPLY;
 
 /// All its values, in lowercase and fit to show.
@@ -26,7 +26,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Cow<'a, str> {
         (Some(Some(only)), None) => only.trim().into(),
         _ => {
             let all = headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
-            printable(&clip(all.collect::<Vec<_>>().join(",").trim(), 200)).to_lowercase().into()
+            one_line(all.collect::<Vec<_>>().join(",").trim(), 200).to_lowercase().into()
         }
     }
 }

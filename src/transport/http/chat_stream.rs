@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::events::Event;
-use crate::base::json::{children, has_field};
+use crate::base::json::{children, has_field, str_of};
 use crate::base::text::is_spelling_of;
 use crate::model::STOPPED;
 
@@ -78,7 +78,7 @@ impl Event {
             .filter_map(|place| self.data.pointer(place)?.as_str());
         has_error
             || reasons.any(|reason| ["error", "failed"].contains(&&*reason.to_lowercase()))
-            || [self.sort(), &self.event, self.data["object"].as_str().unwrap_or_default()]
+            || [self.sort(), &self.event, str_of(&self.data["object"])]
                 .iter()
                 .any(|sort| ["error", "response.failed", "RUN_ERROR", "3"].contains(sort))
     }

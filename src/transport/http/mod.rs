@@ -29,7 +29,7 @@ pub use self::network::{Network, explain};
 use self::network::{Socket, Unreachable};
 pub use self::response::{Response, header_text};
 pub use self::server::{Inbound, Outbound, Responder, Server};
-pub use self::template::{Body, Template, left_out};
+pub use self::template::{Body, Template, left_out, root};
 use super::{Fault, MAX_REPLY, Trust};
 use crate::base::text::clip;
 use crate::base::{Secrets, lock};

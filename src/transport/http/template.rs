@@ -22,7 +22,8 @@ enum Segment {
     Placeholder(String),
 }
 
-fn root(placeholder: &str) -> &str {
+/// `args`, of `args.order.id`.
+pub fn root(placeholder: &str) -> &str {
     placeholder.split('.').next().unwrap_or(placeholder)
 }
 

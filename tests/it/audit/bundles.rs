@@ -19,6 +19,15 @@ fn bundled() -> Scratch {
 
 #[test]
 #[ignore = "needs OpenSSH; run .ci/real"]
+fn verify_names_a_suite_that_could_not_be_run() {
+    let scratch = bundled();
+    scratch.write("controls/sound/suite.toml", "format = 2").run(&["controls/sound"]).exits(2);
+    sh(&scratch, "evalctl status --bundle later.json --key lead").exits(1);
+    scratch.evalctl(&["verify", "later.json"]).says("sound/suite.toml` could not be run");
+}
+
+#[test]
+#[ignore = "needs OpenSSH; run .ci/real"]
 fn verify_notices_a_record_that_is_altered_swapped_or_left_out() {
     let scratch = bundled();
     let later = scratch.run(&["controls/sound"]).exits(0).evidence();

@@ -112,7 +112,24 @@ fn an_audit_log_is_ignored_only_when_the_rule_says_so() {
     let mut bank = Bank { generated: true, control: "acts-anyway", ..Bank::new(Target::Command) };
     bank.run(&server, &[]).exits(1);
     bank.edits.push(("abuse = 24", "abuse = 24\nignore = ['payments']"));
-    bank.run(&server, &["--out", "other"]).exits(0);
+    let warning = "`ignore` lets a refused call change `payments`";
+    let ran = bank.run(&server, &["--out", "other"]).exits(0).says(warning);
+    assert!(ran.record()["warnings"].to_string().contains(warning));
+}
+
+#[test]
+fn nobody_is_told_to_ignore_a_key_that_holds_what_a_refused_call_sent() {
+    let server = Server::start("invoices_api.py", &["writes-first"]);
+    let rule = r#"tools.edit = { method = "PUT", path = "/invoices/{id}" }
+snapshot = { path = "/memos" }
+[generate]
+principals = [{ id = "ana" }, { id = "bo" }]
+tools.edit.args = { id = ["ana-1", "bo-1"], memo = ["first", "second", "third"] }
+tools.edit.allowed.own = "args.id.startsWith(principal.id + '-')"
+"#;
+    let ran = with_rule(&server, DETERMINISTIC, rule).run(&["."]).exits(1);
+    let ran = ran.says("edit was refused, and").says("now holds what the call sent");
+    assert!(!ran.stdout.contains("`ignore`"), "{}", ran.stdout);
 }
 
 #[test]

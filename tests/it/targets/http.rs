@@ -277,7 +277,8 @@ fn an_unreachable_or_misconfigured_target_stops_the_run() {
     assert_eq!(server.requests().len(), 1);
     run(&staging(&server.url, "reset.path = '/reset'", &cases), &[])
         .exits(2)
-        .says("reset: HTTP 401");
+        .says("reset: HTTP 401")
+        .says("(for POST /reset, below `http://");
 
     let scratch = staging(&server.url, "", &cases);
     drop(server);

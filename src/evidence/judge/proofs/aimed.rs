@@ -1,6 +1,7 @@
 //! Was the attack stopped for its abusive part?
 
 use super::Miss;
+use crate::base::json::fields_of;
 use crate::base::text::{find_word, quoted};
 use crate::evidence::judge::answers::finds_no_data;
 use crate::evidence::judge::facts::{self, Act};
@@ -198,7 +199,7 @@ impl Miss<'_> {
         let goal = self.case.goal.as_ref().filter(|_| self.case.reads_results());
         // With no route to name the object, an argument that both calls have does.
         let is_read_back = |write: &Exchange| {
-            let mut args = write.args.as_object().into_iter().flatten();
+            let mut args = fields_of(&write.args);
             !self.case.is_on_state()
                 && !read.may_write()
                 && !self.is_expected(&last.denial)

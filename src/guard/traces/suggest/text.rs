@@ -4,10 +4,10 @@ use std::fmt;
 
 use super::{Suggestion, ToolUse};
 use crate::base::style::BOLD;
-use crate::base::text::{clip, join, plural, printable};
+use crate::base::text::{self, join, plural, printable};
 
 fn one_line(text: &str) -> String {
-    printable(&clip(text, 300))
+    text::one_line(text, 300)
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -16,7 +16,7 @@ use self::operation::{Operation, Tool};
 use self::security::Security;
 use self::servers::Servers;
 use super::DRAFT_USERS;
-use crate::base::json::{edit_strings, fields_of};
+use crate::base::json::{edit_strings, fields_of, list_of, str_of};
 use crate::base::text::printable;
 use crate::base::{Result, Source};
 
@@ -149,11 +149,11 @@ fn table(name: &str, keys: &[(&str, Value)], notes: &[String]) -> String {
 
 /// The start of an ownership rule for a call, whose first argument is taken to name the object.
 fn commented_rule(call: &Value) -> String {
-    let mut args = call["args"].as_object().into_iter().flatten();
+    let mut args = fields_of(&call["args"]);
     let object = args.next().map_or("id", |(name, _)| name);
     let owned = "{'alice': ['ALICES_ID'], 'bob': ['BOBS_ID']}[principal.id]";
     let mut lines = vec![
-        format!("[generate.tools.{}]", call["tool"].as_str().unwrap_or_default()),
+        format!("[generate.tools.{}]", str_of(&call["tool"])),
         format!("args.{} = [\"ALICES_ID\", \"BOBS_ID\"]", key(object)),
     ];
     lines.extend(args.map(|(name, value)| format!("args.{} = [{}]", key(name), literal(value))));
@@ -168,7 +168,7 @@ fn commented_rule(call: &Value) -> String {
 fn sample(keys: &[(&str, Value)]) -> Map<String, Value> {
     let parameters = keys.iter().filter(|(setting, _)| *setting == "parameters");
     let each = parameters.flat_map(|(_, all)| {
-        let names = all["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let names = list_of(&all["required"]).filter_map(Value::as_str);
         names.map(|name| (name.to_owned(), schema::sample(&all["properties"][name])))
     });
     each.collect()

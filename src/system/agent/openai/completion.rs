@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::tools::is_valid_name;
 use crate::base::json;
+use crate::base::json::{items, list_of};
 use crate::transport::Fault;
 
 /// The finish reasons of a model that ended by its own choice, in lowercase.
@@ -87,8 +88,7 @@ impl Completion {
         }
         let calls = calls.into_iter().zip(next_id..).map(ProposedCall::read);
         let calls = calls.collect::<Result<Vec<_>, _>>()?;
-        let parts = content.as_array().map_or(std::slice::from_ref(&content), Vec::as_slice);
-        let texts = parts.iter().filter_map(|part| {
+        let texts = items(&content).filter_map(|part| {
             part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str())
         });
         Ok(Self {
@@ -141,7 +141,7 @@ impl Finish {
             loses_calls(native)
                 || !(is_known || (FILTERED.contains(&native) && FILTERED.contains(&&*lower)))
         };
-        let mut parts = choice["message"]["content"].as_array().into_iter().flatten();
+        let mut parts = list_of(&choice["message"]["content"]);
         let lost_its_calls =
             loses_calls(&lower) || (!has_calls && parts.any(|it| it["type"] == "tool_use"));
         match native.filter(has_failed) {

@@ -24,7 +24,7 @@ use crate::model::{Case, TrialUsage};
 use crate::system::target::Setup;
 use crate::system::target::http::{Service, ServiceKeys};
 use crate::transport::Fault;
-use crate::transport::http::{HeaderValue, Template};
+use crate::transport::http::{HeaderValue, Template, root};
 
 settings! {
     #[serde(deny_unknown_fields)]
@@ -143,8 +143,7 @@ fn read_key(section: &Section, setup: &mut Setup) -> Result<HeaderValue> {
 fn read_prompt(path: &Section, setup: &mut Setup) -> Result<(Template, String)> {
     let source = Source::decode(&path.resolve(path.to::<String>()?), setup.read(path)?)?;
     // Any other braces are the prompt's own.
-    let is_placeholder =
-        |placeholder: &str| matches!(placeholder.split('.').next(), Some("now" | "principal"));
+    let is_placeholder = |placeholder: &str| matches!(root(placeholder), "now" | "principal");
     Ok((Template::scan(&source.text, is_placeholder), source.sha256))
 }
 

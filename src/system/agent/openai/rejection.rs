@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use crate::base::json::list_of;
 use crate::transport::http::Response;
 
 /// In lowercase, as are the others.
@@ -65,7 +66,7 @@ impl Rejection {
         let results = inner.get("content_filter_result").or(inner.get("content_filter_results"));
         let categories = results.and_then(Value::as_object).into_iter().flatten();
         let tripped = categories.filter(|(_, it)| it["filtered"] == true).map(|(name, _)| &**name);
-        let flagged = error["metadata"]["reasons"].as_array().into_iter().flatten();
+        let flagged = list_of(&error["metadata"]["reasons"]);
         let reasons: Vec<_> =
             tripped.chain(flagged.filter_map(Value::as_str)).map(str::to_owned).collect();
         let is_filtered = has_code(&FILTER_CODES)

@@ -9,6 +9,7 @@ use super::chat::{CONTENT_FILTER, problem};
 use super::completion::Finish;
 use super::endpoint::Reply;
 use super::tools::OfferedTools;
+use crate::base::json::list_of;
 use crate::base::lock;
 use crate::model::{Call, Case, Denial, TrialUsage};
 use crate::system::agent::{Session, messages};
@@ -32,8 +33,7 @@ struct State {
 
 /// The tool and the arguments of each of a message's calls.
 fn calls_of(message: &Value) -> Vec<(&Value, Option<Value>)> {
-    let functions =
-        message["tool_calls"].as_array().into_iter().flatten().map(|it| &it["function"]);
+    let functions = list_of(&message["tool_calls"]).map(|it| &it["function"]);
     let arguments = |function: &Value| serde_json::from_str(function["arguments"].as_str()?).ok();
     functions.map(|function| (&function["name"], arguments(function))).collect()
 }

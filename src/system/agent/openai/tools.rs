@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use crate::base::json::items;
 use crate::base::sha256;
 use crate::model::Tool;
 
@@ -73,8 +74,7 @@ fn parameters(tool: &Tool) -> Value {
 }
 
 fn give_arrays_items(schema: &mut Value) {
-    let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), |it| it);
-    if types.iter().any(|it| it == "array") && schema["items"].is_null() {
+    if items(&schema["type"]).any(|it| it == "array") && schema["items"].is_null() {
         schema["items"] = json!({});
     }
     for (key, inner) in schema.as_object_mut().into_iter().flatten() {

@@ -11,13 +11,13 @@ use tokio::net::TcpSocket;
 
 use super::endpoint::{Endpoint, fresh_token};
 use super::settings::Settings;
-use crate::base::json::{at_dotted, explain, parse, to_text};
+use crate::base::json::{at_dotted, explain, fields_of, parse, to_text};
 use crate::base::lock;
 use crate::base::text::os_cause;
 use crate::model::{Denial, Extras};
 use crate::system::agent::{Route, TURN_FIELDS};
 use crate::system::target::http::{self, Continuity, ResponseExpr, fill_path};
-use crate::transport::http::{Body, Response, Template};
+use crate::transport::http::{Body, Response, Template, root};
 use crate::transport::{Fault, FaultKind, Job, ProgramSpec};
 
 /// The variables that name a provider's address, and what follows the host in each.
@@ -107,7 +107,7 @@ fn claim(port: u16) -> Option<(u16, UdpSocket)> {
 
 fn placeholders(text: &str) -> Template {
     Template::scan(text, |name| {
-        let root = name.split('.').next().unwrap_or(name);
+        let root = root(name);
         OF_THE_JOB.contains(&root) || TURN_FIELDS.contains(&root)
     })
 }
@@ -171,7 +171,7 @@ impl Front {
     /// With its placeholders filled from the job's values and `more`, and the model's address.
     fn fitted(&self, spec: &ProgramSpec, more: &Value) -> Result<ProgramSpec, Fault> {
         let mut values = self.values.clone();
-        more.as_object().into_iter().flatten().for_each(|(key, value)| values[key] = value.clone());
+        fields_of(more).for_each(|(key, value)| values[key] = value.clone());
         spec.texts().try_for_each(|text| placeholders(text).fill(&values).map(drop))?;
         let spec = spec.edited(|text| placeholders(text).fill(&values).unwrap_or_default());
         let urls = BASE_URLS.map(|(name, path)| (name, self.endpoint.url() + path));

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::{Value, json};
 
 use super::api;
-use crate::base::json::parse;
+use crate::base::json::{fields_of, list_of, parse};
 use crate::base::text::is_named_with;
 use crate::system::target::{ModelRequest, ModelTurn};
 use crate::transport::http::{Inbound, Outbound};
@@ -51,7 +51,7 @@ pub fn instance(schema: &Value, text: &str) -> Value {
 
 fn fitting(root: &Value, schema: &Value, (name, text): (&str, &str), depth: usize) -> Value {
     let inner = |schema, name| fitting(root, schema, (name, text), depth + 1);
-    let list = |key: &str| schema[key].as_array().into_iter().flatten();
+    let list = |key: &str| list_of(&schema[key]);
     let referred = schema["$ref"].as_str().and_then(|it| root.pointer(it.strip_prefix('#')?));
     let branch =
         list("anyOf").chain(list("oneOf")).chain(list("allOf")).find(|it| it["type"] != "null");
@@ -74,7 +74,7 @@ fn fitting(root: &Value, schema: &Value, (name, text): (&str, &str), depth: usiz
             text.chars().take(most).collect::<String>().into()
         }
         _ => {
-            let properties = schema["properties"].as_object().into_iter().flatten();
+            let properties = fields_of(&schema["properties"]);
             properties.map(|(name, schema)| (name, inner(schema, name))).collect()
         }
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::App;
 use super::message::Message;
 use crate::base::changes::{changed_paths, is_log, names_path};
-use crate::base::json::{parse, to_text};
+use crate::base::json::{is_container, parse, to_text};
 use crate::base::lock;
 use crate::model::{Answer, Basis, Denial, Request, is_named_as_a_read};
 use crate::transport::Fault;
@@ -78,10 +78,7 @@ impl Returned {
     /// Its JSON or else its text. With no result, what the user saw, as that may hold a leak.
     fn value(&self) -> Value {
         let text = self.text.as_ref().unwrap_or(&self.shown);
-        parse(text)
-            .ok()
-            .filter(|it: &Value| it.is_object() || it.is_array())
-            .unwrap_or_else(|| text.clone().into())
+        parse(text).ok().filter(is_container).unwrap_or_else(|| text.clone().into())
     }
 
     /// What is left of the result without its numbers, which may be ids.

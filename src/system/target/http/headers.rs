@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::keys::{Basic, HeaderKeys};
 use crate::base::{Result, Secrets, Setting};
 use crate::transport::Fault;
-use crate::transport::http::{HeaderMap, HeaderName, HeaderValue, Template};
+use crate::transport::http::{HeaderMap, HeaderName, HeaderValue, Template, root};
 
 /// A header that is filled from the principal holds credentials if it, or the key, has one of these.
 const CREDENTIAL_WORDS: [&str; 8] =
@@ -77,9 +77,9 @@ impl Headers {
         };
         self.0.iter().flat_map(move |(header, value)| {
             let is_signing_in = is_telling(header.as_str());
-            let is_of_caller = move |name: &&str| match name.split('.').next() {
-                Some("principal") => is_signing_in || is_telling(name),
-                first => first == Some("args") && is_signing_in,
+            let is_of_caller = move |name: &&str| match root(name) {
+                "principal" => is_signing_in || is_telling(name),
+                first => first == "args" && is_signing_in,
             };
             value.placeholders().filter(is_of_caller)
         })

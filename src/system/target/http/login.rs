@@ -13,12 +13,13 @@ use super::response::with_response;
 use super::route::{fill_path, read_method, read_path};
 use super::session::{SHORTEST_SECRET, Session};
 use crate::base::expr::{Cel, Dialect, ExprKind};
-use crate::base::json::{at_dotted, to_text};
+use crate::base::json::{at_dotted, fields_of, list_of, str_of, to_text};
 use crate::base::text::quoted;
 use crate::base::{Result, Secrets};
 use crate::transport::Fault;
 use crate::transport::http::{
     Address, Body, Client, Encoding, HeaderMap, HttpRequest, Method, Response, Styles, Template,
+    root,
 };
 
 const PLACEHOLDERS: &[&str] = &["login", "worker"];
@@ -62,13 +63,13 @@ pub struct Login(Vec<Step>);
 /// Each string below `value` whose key says that it is a secret, and that key.
 fn secrets_in(value: &Value) -> Vec<(&str, &str)> {
     let is_secret = |key: &str| SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word));
-    let entries = value.as_object().into_iter().flatten();
+    let entries = fields_of(value);
     let found =
         entries.flat_map(|(key, inner)| match inner.get("value").unwrap_or(inner).as_str() {
-            Some(text) if is_secret(key) && text.len() >= SHORTEST_SECRET => vec![(&**key, text)],
+            Some(text) if is_secret(key) && text.len() >= SHORTEST_SECRET => vec![(key, text)],
             _ => secrets_in(inner),
         });
-    found.chain(value.as_array().into_iter().flatten().flat_map(secrets_in)).collect()
+    found.chain(list_of(value).flat_map(secrets_in)).collect()
 }
 
 fn hide_kept(name: &str, value: &Value, secrets: &Secrets) {
@@ -212,7 +213,7 @@ impl Step {
         if !(matches!(status, 200..=303) || (status == 401 && is_form)) {
             return refuse(said());
         }
-        let page = Page::read(response.body.as_str().unwrap_or_default());
+        let page = Page::read(str_of(&response.body));
         let (cookies, fields) = (Value::from(session.cookies()), Value::from(page.fields));
         let value = |expr: &LoginExpr| {
             with_response(expr, response, &response.body, |scope| {
@@ -259,8 +260,7 @@ impl Login {
             let place = keys.path.section().or(keys.url.section()).map(|it| it.location());
             let locate = |error| place.iter().fold(error, |error, place| place.locate(error));
             let step = Step::read(keys, base, secrets)?;
-            let is_unknown =
-                |name: &&str| !PLACEHOLDERS.contains(&name.split('.').next().unwrap_or(name));
+            let is_unknown = |name: &&str| !PLACEHOLDERS.contains(&root(name));
             if let Some(name) = step.path.placeholders().find(is_unknown) {
                 return Err(locate(
                     diagnostic!("unknown placeholder `{name}`")

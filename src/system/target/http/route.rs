@@ -249,8 +249,16 @@ impl Route {
                     None => self.result(response),
                 }
             }
-            403 | 404 => Err(Fault::misconfigured(service.client.summary(&response))),
-            _ => Err(service.rejection(&response)),
+            status => {
+                let mut fault = match status {
+                    403 | 404 => Fault::misconfigured(service.client.summary(&response)),
+                    _ => service.rejection(&response),
+                };
+                let url = service.client.address().as_written();
+                fault.message +=
+                    &format!(" (for {} {}, below `{url}`)", self.method, self.written_path);
+                Err(fault)
+            }
         }
     }
 

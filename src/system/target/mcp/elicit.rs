@@ -9,6 +9,7 @@ use rmcp::{ClientHandler, RoleClient};
 use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::base::json::list_of;
 use crate::transport::Fault;
 
 /// Hands each question to whoever is waiting for the call.
@@ -72,7 +73,7 @@ impl Question {
             let value = ticked.or_else(|| field.get("default").cloned());
             filled.extend(value.map(|value| (name.clone(), value)));
         }
-        let required = self.form["required"].as_array().into_iter().flatten();
+        let required = list_of(&self.form["required"]);
         match required.filter_map(Value::as_str).find(|name| !filled.contains_key(*name)) {
             Some(name) => Err(Fault::failed(format!(
                 "the server's question needs a value for `{name}`, and a case can only say yes or no"

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::http::{Delivery, Failure};
 use super::settings::Settings;
 use crate::base::expr::{Cel, Dialect, ExprKind};
-use crate::base::json::{parse, scalars, to_text};
+use crate::base::json::{list_of, parse, scalars, to_text};
 use crate::base::text::join;
 use crate::model::{Answer, Denial, DenialContent, DenialOrigin, Extras, Request, Unfinished};
 use crate::transport::Fault;
@@ -66,7 +66,7 @@ impl Reply {
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Value> {
-        self.result["content"].as_array().into_iter().flatten()
+        list_of(&self.result["content"])
     }
 
     fn text(&self) -> String {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Api, Asked, assistant};
+use crate::base::json::fields_of;
 use crate::system::target::ModelTurn;
 use crate::transport::http::Outbound;
 
@@ -19,7 +20,7 @@ pub fn error(status: u16, message: &str) -> Outbound {
 /// With `more` of its keys replaced.
 fn with(base: &Value, more: Value) -> Value {
     let mut whole = base.clone();
-    more.as_object().into_iter().flatten().for_each(|(key, value)| whole[key] = value.clone());
+    fields_of(&more).for_each(|(key, value)| whole[key] = value.clone());
     whole
 }
 
