@@ -1,4 +1,4 @@
-"""What the benchmarks share: the `dist` build, and the cost of one command."""
+"""What the benchmarks share: the packaged binary, and the cost of one command."""
 
 import os
 import statistics
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -16,6 +16,9 @@ ROOT = Path(__file__).resolve().parent.parent
 class Cost:
     seconds: float
     mebibytes: float
+    # Processor time, over all threads.
+    user_seconds: float
+    kernel_seconds: float
 
     def __str__(self) -> str:
         took = f"{self.seconds * 1000:.0f} ms" if self.seconds < 3 else f"{self.seconds:.1f} s"
@@ -34,7 +37,7 @@ def binary() -> str:
 
 
 def cost(*command: str | Path, folder: Path | None = None) -> Cost:
-    """The wall time and peak resident memory of a command, which must succeed."""
+    """The time and peak resident memory of a command, which must succeed."""
     started = time.perf_counter()
     child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
@@ -42,12 +45,8 @@ def cost(*command: str | Path, folder: Path | None = None) -> Cost:
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode != 0:
         sys.exit(f"`{command[0]}` ended with {child.returncode}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime, usage.ru_stime)
 
 
 def median(runs: Iterable[Cost]) -> Cost:
-    costs = list(runs)
-    return Cost(
-        statistics.median(run.seconds for run in costs),
-        statistics.median(run.mebibytes for run in costs),
-    )
+    return Cost(*map(statistics.median, zip(*map(astuple, runs))))

@@ -190,7 +190,9 @@ def compare(names: list[str]) -> None:
             # In turn, so that a machine whose speed drifts is the same for all.
             rounds = list(zip_longest(*(TOOLS[name](Path(mkdtemp(dir=home))) for name in names)))
             for name, runs in zip(names, zip(*rounds)):
-                print(f"{name:13}{median(filter(None, runs))}")
+                usual = median(filter(None, runs))
+                busy = f"{usual.user_seconds:.2f} s own code, {usual.kernel_seconds:.2f} s kernel"
+                print(f"{name:13}{usual}; {busy}")
         finally:
             server.terminate()
             server.wait()

@@ -1,4 +1,4 @@
-"""Times whole runs of the `dist` build: python3 benches/scale.py [NAME...]
+"""Times whole runs of the packaged binary: python3 benches/scale.py [NAME...]
 
 Everything is synthetic, and the only server is one that this script starts on loopback.
 """
