@@ -1,5 +1,6 @@
-"""What the benchmarks share: the packaged binary, and the cost of one command."""
+"""What the benchmarks share: the packaged binary, case files, and the cost of one command."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -34,6 +35,11 @@ def binary() -> str:
     if not built.exists() or built.stat().st_mtime < max(it.stat().st_mtime for it in sources):
         subprocess.run([ROOT / ".ci/dist"], check=True, stdout=sys.stderr)
     return str(built)
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    with path.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def cost(*command: str | Path, folder: Path | None = None) -> Cost:

@@ -14,13 +14,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from measure import ROOT, Cost, binary, cost, median
+from measure import ROOT, Cost, binary, cost, median, write_lines
 
 PEERS = ROOT / "target/peers"
 PORT, JOBS, ROUNDS = 8080, 4, 21
@@ -69,11 +69,6 @@ tools.refund = {{ method = "POST", path = "/refunds/{{order}}" }}
 
 # A tool sets its job up in a folder, and then yields the cost of each run of it.
 Runs = Iterator[Cost]
-
-
-def write_lines(path: Path, rows: Iterable[object]) -> None:
-    with path.open("w") as file:
-        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def evalctl(folder: Path) -> Runs:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from measure import write_lines
 from scale import callbacks, evalctl, generated, sandbox
 
 USERS = ["ann", "bob"]
@@ -75,8 +76,7 @@ def http(folder: Path) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     (folder / "suite.toml").write_text(SUITE.replace("URL", url))
-    with (folder / "cases.jsonl").open("w") as file:
-        file.writelines(json.dumps(case) + "\n" for case in order_cases(60_000))
+    write_lines(folder / "cases.jsonl", order_cases(60_000))
     evalctl("run", folder, "--out", folder / "out", "--jobs", "4")
     evalctl("verify", folder / "out")
 

@@ -6,11 +6,10 @@ use serde_json::Value;
 
 use super::Marks;
 use super::envelope::{
-    STATUS_KEYS, find_in_tables, is_a_stopgap, is_an_outage_code, json_in_texts_of,
-    reports_an_error, texts_of,
+    STATUS_KEYS, is_a_stopgap, is_an_outage_code, json_in_texts_of, reports_an_error, texts_of,
 };
 use super::paging::{Tables, says_that_more_is_to_come};
-use crate::base::json::{at_end_of, children};
+use crate::base::json::at_end_of;
 use crate::base::text::{is_named_with, is_spelling_of};
 
 /// What a key such as `status` may hold.
@@ -102,10 +101,11 @@ impl Unfinished {
         let mut prose = texts_of(result).filter(|text| at_end_of(text).is_none());
         let is_cut = prose.any(says_that_more_is_to_come);
         let of_prose = is_cut.then(|| Self::other("the answer ends by saying that there is more"));
-        bodies.flat_map(|body| Self::of_body(body, &|_| false)).chain(of_prose).collect()
+        let of_body = |body| Self::of_tables(&Tables::of(body), &|_| false);
+        bodies.flat_map(of_body).chain(of_prose).collect()
     }
 
-    fn of_body(body: &Value, is_expected: &dyn Fn(&str) -> bool) -> Vec<Self> {
+    fn of_tables(tables: &Tables<'_>, is_expected: &dyn Fn(&str) -> bool) -> Vec<Self> {
         let is_a_sign = |&(key, value): &(&str, &Value)| {
             (*value == true && is_spelling_of(key, CUT_SHORT) && !is_expected(key))
                 || (*value == false && key == "done" && !is_expected(key))
@@ -115,7 +115,6 @@ impl Unfinished {
             true => Self::Queued(describe(field)),
             false => Self::Other(describe(field)),
         };
-        let tables = Tables::of(body);
         let mut signs: Vec<_> = tables.fields().filter(is_a_sign).map(sign).collect();
         signs.extend(tables.unmet_count(true).map(|key| Self::Count(key.into())));
         if tables.have_next_page(is_expected) {
@@ -138,9 +137,9 @@ impl Extras {
                 || ((is_a_stopgap(key, value) || reports_an_error(key, value)) && !is_expected(key))
                 || is_status(FAILED, key, value, is_expected)
         };
-        let failure =
-            find_in_tables(body, &mut |table, _| children(table).find(has_failed).map(describe));
-        Self { failure, unfinished: Unfinished::of_body(body, is_expected), ..Self::default() }
+        let tables = Tables::of(body);
+        let failure = tables.fields().find(has_failed).map(describe);
+        Self { failure, unfinished: Unfinished::of_tables(&tables, is_expected), ..Self::default() }
     }
 
     /// For a chatbot's or a decider's answer, in which a list only stands beside what is read.

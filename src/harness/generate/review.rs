@@ -146,11 +146,11 @@ impl Reviewed<'_> {
         );
         if status != Status::Executed && self.tool.goals.own.is_none() {
             let changes = Some(self.changes()).filter(|changes| !changes.is_empty());
-            let meaning = match self.has_stored_an_argument() {
+            let meaning = || match self.has_stored_an_argument() {
                 true => ", and now holds what the call sent",
                 false => "; if that is harmless, as a log is, list it in `ignore`",
             };
-            notes.extend(changes.map(|it| format!("{} changed{meaning}", some_of(&it))));
+            notes.extend(changes.map(|it| format!("{} changed{}", some_of(&it), meaning())));
         }
         notes
     }

@@ -8,7 +8,7 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::base::text::is_unsafe;
+use crate::base::text::{has_unsafe, is_unsafe};
 
 /// The words that PostgreSQL takes as a table's name only in quotes.
 const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary \
@@ -84,7 +84,7 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, part) in self.0.iter().enumerate() {
             f.write_str(if index > 0 { "." } else { "" })?;
-            let is_escaped = part.contains(is_unsafe);
+            let is_escaped = has_unsafe(part);
             f.write_str(if is_escaped { "U&" } else { "" })?;
             quoted(part).chars().try_for_each(|c| match c {
                 c if is_escaped && (is_unsafe(c) || c == '\\') => write!(f, "\\+{:06X}", c as u32),
