@@ -1,10 +1,12 @@
-//! The floor of the job in `peers.py`, which builds this: `bare_client ADDRESS JOBS CASES`.
+//! The floor of the job in `peers.py`, which builds this: `bare_client ADDRESS JOBS CASES STEPS`.
 //!
 //! It sends the same requests and writes files of the same size as evalctl, at the same moments.
-//! It reads no case, and neither parses nor checks a reply.
+//! It reads no case, and neither parses nor checks a reply. `STEPS` steps of arithmetic for each
+//! case stand in for that work, to show how much of it a given time leaves room for.
 
 use std::error::Error;
 use std::fs::File;
+use std::hint::black_box;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
@@ -14,13 +16,14 @@ const PLAN: usize = 140;
 const TRIAL: usize = 535;
 const RECORD: usize = 283;
 const PAGE: usize = 425;
+const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let words: Vec<String> = std::env::args().collect();
-    let [_, address, jobs, cases] = &words[..] else {
-        return Err("usage: bare_client ADDRESS JOBS CASES".into());
+    let [_, address, jobs, cases, steps] = &words[..] else {
+        return Err("usage: bare_client ADDRESS JOBS CASES STEPS".into());
     };
-    let (jobs, cases): (usize, usize) = (jobs.parse()?, cases.parse()?);
+    let (jobs, cases, steps): (usize, usize, u64) = (jobs.parse()?, cases.parse()?, steps.parse()?);
     let fill = |name: &str, each: usize| {
         let mut file = File::create(name)?;
         (0..cases).step_by(100).try_for_each(|_| file.write_all(&vec![b' '; 100 * each]))?;
@@ -37,6 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             if server.read(&mut reply)? == 0 {
                 return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
             }
+            black_box((0..steps).fold(case as u64, |mixed, step| (mixed ^ step).wrapping_mul(ODD)));
             (&journal).write_all(&[b' '; TRIAL])
         })
     };

@@ -131,10 +131,10 @@ def inspect(folder: Path) -> Runs:
     yield cost(PEERS / "inspect/bin/python", ROOT / "benches/inspect_task.py", folder=folder)
 
 
-def bare_client(folder: Path) -> Runs:
+def bare_client(folder: Path, steps: int = 0) -> Runs:
     source = ROOT / "benches/bare_client.rs"
     subprocess.run(["rustc", "-O", "--edition=2024", source, "--out-dir", folder], check=True)
-    run = [str(folder / "bare_client"), f"127.0.0.1:{PORT}", str(JOBS), str(len(CASES))]
+    run = [str(folder / "bare_client"), f"127.0.0.1:{PORT}", *map(str, [JOBS, len(CASES), steps])]
     return (cost(*run, folder=Path(mkdtemp(dir=folder))) for _ in range(ROUNDS))
 
 
@@ -149,6 +149,7 @@ def wrk(folder: Path) -> str:
 TOOLS: dict[str, Callable[[Path], Runs]] = {
     "evalctl": evalctl,
     "bare-client": bare_client,
+    "busy-client": partial(bare_client, steps=10_000),
     "hurl": hurl,
     "hurl-report": partial(hurl, report=True),
     "hurl-status": partial(hurl, body=False),
