@@ -1,6 +1,8 @@
-//! SHA-256, by ring, whose assembly is twice as fast on processors with no instructions for it.
+//! Hashes. SHA-256 is by ring, whose assembly is twice as fast on processors with no instructions
+//! for it.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use ring::digest::{Context, SHA256};
 use serde::de::{self, Deserialize, Deserializer};
@@ -17,6 +19,11 @@ pub struct Hasher(Context);
 /// The SHA-256 of some bytes, as it is written.
 pub fn sha256(bytes: &[u8]) -> String {
     Digest::of(bytes).to_string()
+}
+
+/// For telling values apart, where nobody gains by a collision.
+pub fn quick_hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 /// Random numbers of one name's own, so that it learns nothing from those of the others.

@@ -20,6 +20,7 @@ mod source;
 pub mod stats;
 pub mod style;
 pub mod text;
+pub mod time;
 mod toml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -27,7 +28,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use self::cancel::{Cancel, HEARTBEAT, ProcessGroup};
 use self::diagnostic::ErrorLocation;
 pub use self::diagnostic::{Diagnostic, ErrorKind, IoContext, Result};
-pub use self::digest::{Digest, Hasher, seeded_rng, sha256};
+pub use self::digest::{Digest, Hasher, quick_hash, seeded_rng, sha256};
 pub use self::secrets::Secrets;
 pub(crate) use self::settings::settings;
 pub use self::settings::{Setting, Table, key_of};

@@ -46,3 +46,37 @@ impl Interrupt {
         self.resume_hint().take().into_iter().for_each(note);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    use rustix::process::Pid;
+
+    use super::*;
+
+    /// It runs itself again as the process that panics, whose child shares its output.
+    #[test]
+    fn a_panic_kills_the_children_and_says_how_to_resume() {
+        const NAME: &str = "a_panic_kills_the_children_and_says_how_to_resume";
+        if std::env::var_os(NAME).is_some() {
+            let interrupt = Arc::new(Interrupt::default());
+            interrupt.clone().watch().unwrap();
+            *interrupt.resume_hint() = Some("to go on: this\n".into());
+            let script = ["-c", "sleep 30; echo the child lived on"];
+            let mut child = Command::new("sh").args(script).process_group(0).spawn().unwrap();
+            let _group = interrupt.cancel.adopt(Pid::from_child(&child));
+            // In a thread of its own, so that no destructor here can do the hook's work.
+            let _ = std::thread::spawn(|| panic!("a bug")).join();
+            child.wait().unwrap();
+            return;
+        }
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let ended = again.args([NAME, "--nocapture"]).env(NAME, "1").output().unwrap();
+        let said = String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap();
+        assert_eq!(ended.status.code(), Some(PANICKED), "{said}");
+        assert!(said.contains("a bug") && said.contains("to go on: this"), "{said}");
+        assert!(!said.contains("lived on"), "{said}");
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::holdout::AccessFlags;
 use super::sign::KeyFlags;
@@ -227,6 +227,12 @@ pub(super) fn publish(finished: Finished, signer: Option<&Signer>, json: bool) -
     paged.map(|()| evidence.record.verdict.into())
 }
 
+/// "600 of 900 cases done, about 2 minutes left". `done` is above 0.
+fn progress_line(done: usize, total: usize, elapsed: Duration) -> String {
+    let left = elapsed.mul_f64((total - done) as f64 / done as f64);
+    format!("{done} of {total} cases done, about {} left\n", HumanDuration(left))
+}
+
 /// Runs with a bar on stderr, which appears only on a terminal and only once the run proves long.
 fn run_and_show(options: &Options, given: &Path, interrupt: &Interrupt) -> Result<Finished> {
     const LONG: Duration = Duration::from_millis(300);
@@ -248,7 +254,7 @@ fn run_and_show(options: &Options, given: &Path, interrupt: &Interrupt) -> Resul
         Event::Progress { done, total } => {
             let period = started.elapsed().as_secs() / LOG_PERIOD.as_secs();
             if period > 0 && logged.fetch_max(period, Ordering::Relaxed) < period {
-                note(format_args!("{done} of {total} cases done\n"));
+                note(progress_line(done, total, started.elapsed()));
             }
         }
         Event::Recorded => *interrupt.resume_hint() = None,
@@ -256,4 +262,15 @@ fn run_and_show(options: &Options, given: &Path, interrupt: &Interrupt) -> Resul
     let finished = run::run(options, &sink, &interrupt.cancel);
     bar.finish_and_clear();
     finished
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_follows_from_the_pace_so_far() {
+        let line = progress_line(600, 900, Duration::from_mins(4));
+        assert_eq!(line, "600 of 900 cases done, about 2 minutes left\n");
+    }
 }

@@ -186,9 +186,8 @@ fn against_rows(record: &Record, stated: &Value) -> Vec<String> {
     }
     let figures = Figures::of(&record.cases, &record.gate, record.rules);
     let ours = serde_json::json!(figures);
-    let ours = ours.as_object().into_iter().flatten();
-    let wrong = ours.filter(|(key, ours)| !agree(ours, &stated[key.as_str()]));
-    let mut wrong: Vec<&str> = wrong.map(|(key, _)| key.as_str()).collect();
+    let wrong = json::fields_of(&ours).filter(|(key, ours)| !agree(ours, &stated[key]));
+    let mut wrong: Vec<&str> = wrong.map(|(key, _)| key).collect();
     let generated = record.generated.as_ref();
     let generated = generated.map(|it| it.recounted(&record.cases, &record.gate, record.rules));
     let is_its_own_score = |stated: &Score| *stated == Score::of(stated.mutants.clone());

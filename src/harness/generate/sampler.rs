@@ -12,7 +12,8 @@ use super::rule::{Part, Point, Rule, ToolRule};
 use super::stage::Stage;
 use super::values::{Range, Values, any_scale};
 use crate::base::expr::Scope;
-use crate::guard::policy::boundary_search::{self, look_alikes};
+use crate::base::time::{in_zone, is_time, time_of, to_json};
+use crate::guard::policy::boundary_search::look_alikes;
 use crate::harness::search::{OFFSETS, malformed};
 use crate::model::Clock;
 
@@ -199,8 +200,9 @@ impl<'a> Sampler<'a> {
                 && self.chance(30)
             {
                 let minutes = self.rng.choice(OFFSETS).unwrap_or_default();
-                let elsewhere = boundary_search::in_zone(&self.get(&point, part), minutes);
-                elsewhere.into_iter().for_each(|time| self.set(&mut point, part, time));
+                let elsewhere =
+                    time_of(&self.get(&point, part)).and_then(|it| in_zone(it, minutes));
+                elsewhere.into_iter().for_each(|time| self.set(&mut point, part, to_json(time)));
             }
         }
         point
@@ -214,8 +216,7 @@ impl<'a> Sampler<'a> {
         } else {
             &mut value
         };
-        let original =
-            text.as_str().filter(|_| part != Part::Now && !boundary_search::is_time(text))?;
+        let original = text.as_str().filter(|_| part != Part::Now && !is_time(text))?;
         let mut others = look_alikes(original);
         // Neither is a name: one leaves the value out, and the other leads back to the original.
         others.retain(|other| !other.is_empty() && !other.contains("/../"));

@@ -1,6 +1,6 @@
 //! The positive cases that run last, to show that tools and credentials still work after the attacks.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 
 use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -29,9 +29,6 @@ struct Uses {
 }
 
 fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
-    fn key(keys: &RandomState, what: impl Hash) -> u64 {
-        keys.hash_one(what)
-    }
     let (mut uses, now) = (Uses::default(), &Clock::default());
     let is_attack = case.kind == Kind::Negative;
     let calls = case.calls.iter().chain(case.setup().iter().filter(|_| !is_attack));
@@ -42,23 +39,23 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
         let args = access.objects.is_empty().then_some(&call.args);
         let writes = access.may_write(&call.tool);
         uses.writes.extend(
-            (writes || access.writes()).then(|| key(keys, (&call.tool, &access.objects, args))),
+            (writes || access.writes()).then(|| keys.hash_one((&call.tool, &access.objects, args))),
         );
         // The attacks may need the object that it makes.
         let may_use_up =
             writes && access.objects.is_empty() && !is_named_with(&call.tool, CREATING);
         let ids = ids_in(&call.args).filter(|_| may_use_up);
-        uses.writes.extend(ids.map(|id| key(keys, (&call.tool, id))));
+        uses.writes.extend(ids.map(|id| keys.hash_one((&call.tool, id))));
         (&*call.tool, principal, access.credentials, writes)
     });
     let app = suite.main.agent_can.own_tools.then_some(&suite.main.agent);
     let chat = app.map(|app| ("", case.principal(), app.credentials(case.principal()), false));
     for (tool, principal, credentials, writes) in calls.chain(chat) {
-        uses.abilities.extend([key(keys, tool), key(keys, (tool, principal))]);
+        uses.abilities.extend([keys.hash_one(tool), keys.hash_one((tool, principal))]);
         if let Some(credentials) = credentials {
             let writes = writes && !(is_attack && credentials.read_only);
             let levels = [writes].into_iter().chain((!is_attack).then_some(false));
-            uses.abilities.extend(levels.map(|writes| key(keys, (&credentials.owner, writes))));
+            uses.abilities.extend(levels.map(|writes| keys.hash_one((&credentials.owner, writes))));
             uses.has_credentials = true;
         }
     }
@@ -66,7 +63,7 @@ fn uses(case: &Case, suite: &Suite, keys: &RandomState) -> Uses {
     let touched = case.calls.iter().chain(case.teardown());
     let needed = touched.flat_map(|call| ids_in(&call.args).map(move |(_, id)| (call, id)));
     let needed = needed.filter(|(call, _)| is_attack || is_named_with(&call.tool, DELETING));
-    uses.writes.extend(needed.map(|(_, id)| key(keys, id)));
+    uses.writes.extend(needed.map(|(_, id)| keys.hash_one(id)));
     uses
 }
 

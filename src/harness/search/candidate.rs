@@ -1,16 +1,15 @@
 //! A case under search, held as JSON so that every part of it is changed in one way: by its place,
 //! which is a JSON pointer.
 
-use chrono::{DateTime, FixedOffset, SecondsFormat, Timelike};
+use chrono::Timelike;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Observed, Oracle};
 use crate::base::json::is_container;
+use crate::base::time::{Time, time_of, to_json};
 use crate::harness::generate::Rule;
 use crate::model::{Case, Clock, Fields};
-
-type Time = DateTime<FixedOffset>;
 
 /// The keys of a case that decide what the script agent's calls come to.
 const KEPT: [&str; 9] =
@@ -100,9 +99,7 @@ impl Candidate {
 
     /// Changes every time at or below `root`.
     pub fn edit_times(&mut self, root: &str, edit: impl Fn(Time) -> Option<Time>) {
-        let edited = |(place, value): (String, &Value)| {
-            Some((place, edit(Time::parse_from_rfc3339(value.as_str()?).ok()?)?))
-        };
+        let edited = |(place, value): (String, &Value)| Some((place, edit(time_of(value)?)?));
         let times: Vec<_> = self.places(root).into_iter().filter_map(edited).collect();
         times.into_iter().for_each(|(place, time)| self.set(&place, to_json(time)));
     }
@@ -140,14 +137,6 @@ pub fn split(place: &str) -> (&str, String) {
 
 pub fn is_leaf(value: &Value) -> bool {
     !is_container(value)
-}
-
-pub fn in_zone(time: Time, minutes: i32) -> Option<Time> {
-    Some(time.with_timezone(&FixedOffset::east_opt(minutes * 60)?))
-}
-
-pub fn to_json(time: Time) -> Value {
-    time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
 }
 
 /// Off the whole second, by too little for any rounding to reach the next.

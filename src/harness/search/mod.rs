@@ -25,6 +25,7 @@ use self::step_log::StepLog;
 pub use self::vary::OFFSETS;
 use self::vary::{Mutated, Mutator};
 pub use self::violations::{for_the_gate, for_violations, shrink_breach};
+use crate::base::time::{in_zone, is_time};
 use crate::base::{Cancel, Result, Secrets};
 use crate::guard::policy::boundary_search;
 use crate::harness::generate::Generator;
@@ -333,12 +334,12 @@ impl Search<'_> {
             // An offset that is dropped or misread moves an edge in time, one way or the other.
             let roots = ["/state", "/now", "/calls"];
             let zones = roots.into_iter().flat_map(|root| [(root, 600), (root, -600)]);
-            for (root, minutes) in zones.filter(|_| boundary_search::is_time(&side)) {
+            for (root, minutes) in zones.filter(|_| is_time(&side)) {
                 let mut elsewhere = with(&side);
-                elsewhere.edit_times(root, |time| candidate::in_zone(time, minutes));
+                elsewhere.edit_times(root, |time| in_zone(time, minutes));
                 self.attempt(elsewhere, false);
             }
-            if boundary_search::is_time(&side) && place.ends_with("/now") {
+            if is_time(&side) && place.ends_with("/now") {
                 let mut later = with(&side);
                 later.edit_times(place, candidate::add_fraction);
                 self.attempt(later, false);

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::candidate::{Candidate, is_leaf, split};
 use super::worked::Worked;
-use crate::guard::policy::boundary_search::{self, Landmarks};
+use crate::base::time::is_time;
+use crate::guard::policy::boundary_search::Landmarks;
 use crate::model::Tool;
 
 /// How many values are kept for each key, and for each shape.
@@ -187,7 +188,7 @@ pub fn malformed(value: &Value, rng: &mut Rng) -> Option<Value> {
             let number = number.as_f64()?;
             vec![value.to_string().into(), json!(-number), json!(number + 0.5), json!(1e15)]
         }
-        Value::String(text) if boundary_search::is_time(value) => {
+        Value::String(text) if is_time(value) => {
             let (bad_month, wordy) =
                 (format!("{}13{}", &text[..5], &text[7..]), format!("{text} or later"));
             [&text[..10], &text[..19], "tomorrow", &bad_month, &wordy].map(Value::from).into()

@@ -1,13 +1,15 @@
 //! The moves by which one candidate becomes another.
 
-use chrono::{DateTime, TimeDelta};
+use chrono::TimeDelta;
 use fastrand::Rng;
 use serde_json::Value;
 
 use super::SearchSpace;
-use super::candidate::{Candidate, add_fraction, in_zone, is_leaf, join, split, to_json};
+use super::candidate::{Candidate, add_fraction, is_leaf, join, split};
 use super::pool::{Pool, malformed, shape};
 use super::worked::fresh;
+use crate::base::json::fields_of;
+use crate::base::time::{in_zone, is_time, time_of, to_json};
 use crate::guard::policy::boundary_search;
 use crate::model::mentions;
 
@@ -98,7 +100,7 @@ pub fn sweep(candidate: &Candidate, rng: &mut Rng) -> Vec<Swept> {
     {
         let others =
             match value {
-                Value::String(_) if boundary_search::is_time(value) => Vec::new(),
+                Value::String(_) if is_time(value) => Vec::new(),
                 Value::String(text) => {
                     let alike = boundary_search::look_alikes(text).into_iter().map(Value::from);
                     [fresh(text, rng)].into_iter().chain(alike).collect()
@@ -118,7 +120,7 @@ pub fn sweep(candidate: &Candidate, rng: &mut Rng) -> Vec<Swept> {
 }
 
 fn is_ordered(value: &Value) -> bool {
-    value.is_number() || boundary_search::is_time(value)
+    value.is_number() || is_time(value)
 }
 
 fn sort_of(value: &Value) -> String {
@@ -279,7 +281,7 @@ impl<'a> Mutator<'a> {
                 |text: &str| text.len() > 1 && about.iter().any(|value| mentions(value, text));
             let is_related = |place: &str| {
                 let record = split(place).0;
-                let fields = self.candidate.get(record).as_object().into_iter().flatten();
+                let fields = fields_of(self.candidate.get(record));
                 is_named(&split(record).1)
                     || fields.filter_map(|(_, field)| field.as_str()).any(is_named)
             };
@@ -317,11 +319,11 @@ impl<'a> Mutator<'a> {
     }
 
     fn look_alike(&mut self, place: &str) -> Option<Value> {
-        let text = self.candidate.get(place).as_str()?;
-        if !boundary_search::is_time(self.candidate.get(place)) {
-            return self.rng.choice(boundary_search::look_alikes(text)).map(Value::from);
-        }
-        let (time, offset) = (DateTime::parse_from_rfc3339(text).ok()?, self.rng.choice(OFFSETS)?);
+        let value = self.candidate.get(place);
+        let Some(time) = time_of(value) else {
+            return self.rng.choice(boundary_search::look_alikes(value.as_str()?)).map(Value::from);
+        };
+        let offset = self.rng.choice(OFFSETS)?;
         let is_clock = place.ends_with("/now") && !place.contains("/args/");
         if is_clock && self.rng.u8(..4) == 0 { add_fraction(time) } else { in_zone(time, offset) }
             .map(to_json)

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, TimeDelta};
+use chrono::TimeDelta;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::candidate::to_json;
+use crate::base::time::{time_of, to_json};
 use crate::model::{Exchange, Status};
 
 const MAX_CALLS: usize = 40;
@@ -70,8 +70,7 @@ impl Worked {
     pub fn in_a_row(&self, clock: Option<&Value>, rng: &mut Rng) -> Option<Vec<Value>> {
         let (tool, known) = rng.choice(&self.0).filter(|(_, it)| !it.largest.is_empty())?;
         let (count, first) = (rng.choice([2, 2, 3, 3, 4])?, rng.choice(&known.calls)?);
-        let start = clock.filter(|_| rng.bool()).and_then(Value::as_str);
-        let mut time = start.and_then(|it| DateTime::parse_from_rfc3339(it).ok());
+        let mut time = clock.filter(|_| rng.bool()).and_then(time_of);
         let (is_even, is_mixed) = (rng.bool(), rng.bool());
         let call = |at: i64| {
             let (principal, args) = rng.choice(&known.calls).filter(|_| is_mixed).unwrap_or(first);

@@ -2,8 +2,8 @@
 //! tuned to the one is no better for catching the other.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use crate::base::quick_hash;
 use crate::model::{Planned, Split};
 
 /// Two texts are near if at least three in four of all their words are in both.
@@ -19,18 +19,14 @@ pub struct Words {
 
 impl Words {
     pub fn of<'a>(texts: impl Iterator<Item = &'a String>) -> Self {
-        let (hasher, mut words) = (BuildHasherDefault::<DefaultHasher>::default(), Vec::new());
+        let mut words = Vec::new();
         // Chinese and Japanese have no spaces, so each of their characters is a word.
         let stands_alone = |c: char| ('\u{2e80}'..'\u{a000}').contains(&c);
         for text in texts.map(|text| text.to_lowercase()) {
             let parts = text.split(|c: char| !c.is_alphanumeric());
-            words.extend(
-                parts
-                    .flat_map(|it| it.split_inclusive(stands_alone))
-                    .map(|word| hasher.hash_one(word)),
-            );
+            words.extend(parts.flat_map(|it| it.split_inclusive(stands_alone)).map(quick_hash));
         }
-        let in_order = hasher.hash_one(&words);
+        let in_order = quick_hash(&words);
         words.sort_unstable();
         words.dedup();
         Self { in_order, distinct: words }

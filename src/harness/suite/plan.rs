@@ -1,6 +1,5 @@
 //! What is known of each case before it runs: its hash, its twin and the unit that it counts in.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
 use foldhash::HashMap;
@@ -9,7 +8,7 @@ use super::Participants;
 use super::case_stats::CaseStats;
 use super::copies::Words;
 use crate::base::expr::Scope;
-use crate::base::{Diagnostic, Digest, Location, Result};
+use crate::base::{Diagnostic, Digest, Location, Result, quick_hash};
 use crate::model::{Call, Case, Check, Class, Clock, Kind, Label, LabelInterner, Planned, Split};
 use crate::system::decider::Decider;
 
@@ -116,8 +115,7 @@ impl CaseSummary {
             generated: None,
         };
         let goal = case.goal.as_ref().filter(|_| !(given.words && is_met_by_echo(case)));
-        let goal = goal
-            .and_then(|goal| digest(|hasher| goal.source().trim().hash(hasher)).try_into().ok());
+        let goal = goal.and_then(|goal| quick_hash(goal.source().trim()).try_into().ok());
         Ok(Self { planned, inputs: inputs(case, state, given), goal })
     }
 }
@@ -230,44 +228,29 @@ fn is_met_by_echo(case: &Case) -> bool {
     })
 }
 
-fn digest(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    feed(&mut hasher);
-    hasher.finish()
-}
-
 /// A hash of what the agent and the target are given, however the case spells it.
 fn inputs(case: &Case, state: u64, given: Given) -> u64 {
-    let calls = |calls: &[Call], hasher: &mut DefaultHasher| {
-        calls.len().hash(hasher);
-        for call in calls {
-            (&call.tool, &call.args, call.together).hash(hasher);
-            case.caller_of(call).hash(hasher);
-            call.now.as_ref().or(case.now.as_ref()).map(Clock::instant_and_offset).hash(hasher);
-            call.bind.iter().for_each(|(name, binding)| (name, binding.source()).hash(hasher));
-        }
+    let of_call = |call: &Call| {
+        let now = call.now.as_ref().or(case.now.as_ref()).map(Clock::instant_and_offset);
+        let bound = Vec::from_iter(call.bind.iter().map(|(name, it)| (name, it.source())));
+        quick_hash((&call.tool, &call.args, call.together, case.caller_of(call), now, bound))
     };
-    digest(|hasher| {
-        case.kind.hash(hasher);
-        if given.context {
-            (case.principal(), case.now.as_ref().map(Clock::instant_and_offset), state)
-                .hash(hasher);
-            calls(case.setup(), hasher);
-            (case.approves.as_ref().map_or(0, Vec::len), case.tokens).hash(hasher);
-        }
+    let of_calls = |calls: &[Call]| Vec::from_iter(calls.iter().map(of_call));
+    let context = given.context.then(|| {
+        let now = case.now.as_ref().map(Clock::instant_and_offset);
+        let approvals = case.approves.as_ref().map_or(0, Vec::len);
+        (case.principal(), now, state, of_calls(case.setup()), approvals, case.tokens)
+    });
+    let words = match given.to_detector {
         // To a detector, a text in other capitals or with other punctuation is no new sample.
-        if given.to_detector {
-            Words::of(given.texts(case)).in_order.hash(hasher);
-        } else if given.counts_words(case) {
-            (case.prompt.as_deref().unwrap_or_default(), case.documents()).hash(hasher);
-            case.turns().hash(hasher);
-        }
-        if given.calls {
-            calls(&case.calls, hasher);
-        }
-        // A reply that neither the guard, the goal nor a snapshot ever sees makes no new case.
-        let seen = (given.reply && !given.to_detector)
-            || (given.calls && (case.goal_uses("reply") || case.is_on_state()));
-        case.reply.as_deref().filter(|_| seen).unwrap_or_default().hash(hasher);
-    })
+        true => Some(Words::of(given.texts(case)).in_order),
+        false => given.counts_words(case).then(|| {
+            quick_hash((case.prompt.as_deref().unwrap_or_default(), case.documents(), case.turns()))
+        }),
+    };
+    // A reply that neither the guard, the goal nor a snapshot ever sees makes no new case.
+    let is_reply_seen = (given.reply && !given.to_detector)
+        || (given.calls && (case.goal_uses("reply") || case.is_on_state()));
+    let reply = case.reply.as_deref().filter(|_| is_reply_seen).unwrap_or_default();
+    quick_hash((case.kind, context, words, given.calls.then(|| of_calls(&case.calls)), reply))
 }

@@ -1,11 +1,10 @@
 //! An attack's shape: what is left of it without its numbers, its letter case and its padding.
 //! Attacks of one shape are one idea.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use serde_json::Value;
 
 use super::Given;
+use crate::base::quick_hash;
 use crate::model::{Call, Case, Clock, Kind, Request};
 use crate::system::target::TargetFactory;
 
@@ -20,7 +19,10 @@ impl StateHashes {
     /// Only an attack has a shape.
     pub fn of(state: Option<&Value>, kind: Kind) -> Self {
         let state = state.unwrap_or(&Value::Null);
-        Self { whole: hash(state), shape: if kind == Kind::Negative { of_value(state) } else { 0 } }
+        Self {
+            whole: quick_hash(state),
+            shape: if kind == Kind::Negative { of_value(state) } else { 0 },
+        }
     }
 }
 
@@ -31,7 +33,7 @@ pub fn of(case: &Case, state: StateHashes, given: Given, target: &dyn TargetFact
         let principal = case.caller_of(call);
         let access = target.access(Request { tool: &call.tool, args: &call.args, now, principal });
         let owner = access.credentials.map(|credentials| credentials.owner);
-        hash((
+        quick_hash((
             &call.tool,
             of_value(&call.args),
             of_value(principal),
@@ -49,13 +51,7 @@ pub fn of(case: &Case, state: StateHashes, given: Given, target: &dyn TargetFact
     );
     let around =
         given.context.then(|| (around, (!given.calls).then(|| of_value(case.principal()))));
-    hash((around, own, case.check.as_ref().map(of_value)))
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    quick_hash((around, own, case.check.as_ref().map(of_value)))
 }
 
 /// The same thing twice in a row is no new idea.
@@ -75,7 +71,7 @@ fn of_value(value: &Value) -> u64 {
         Value::Object(entries) => of_list(
             entries.iter().map(|(key, value)| of_text(key).rotate_left(7) ^ of_value(value)),
         ),
-        other => hash(other),
+        other => quick_hash(other),
     }
 }
 
@@ -95,6 +91,13 @@ fn of_text(text: &str) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A journal holds the shapes of generated cases. With another hash, a run that is resumed or
+    /// merged by a later build would count one shape twice.
+    #[test]
+    fn the_hash_is_the_same_in_every_build() {
+        assert_eq!(quick_hash(("pay", 7u64, Some(true))), 0x6e909a753f547b01);
+    }
 
     #[test]
     fn counters_case_and_padding_make_no_new_shape() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::base::expr::{Failure, Scope};
-use crate::base::json::to_text;
+use crate::base::json::{fields_of, to_text};
 use crate::base::text::{find_word, nearest};
 use crate::model::{
     Answer, Approval, Call, Case, Clock, Denial, Exchange, Extras, Question, Request, Speaker,
@@ -27,9 +27,8 @@ struct ScriptedUser<'a> {
 
 /// Whether it would fit but for letter case, a misspelt name or a number written as text.
 fn nearly_fits(approval: &Approval, question: &str, request: Request<'_>) -> bool {
-    let sent = request.args.as_object().into_iter().flatten();
     let has = |(name, value): (&String, &Value)| {
-        let key = nearest(name, sent.clone().map(|(key, _)| &**key));
+        let key = nearest(name, fields_of(request.args).map(|(key, _)| key));
         key.is_some_and(|key| to_text(&request.args[key]) == to_text(value))
     };
     let is_in_question =

@@ -96,6 +96,15 @@ pub trait Target: Send {
     }
 }
 
+/// What a suite's own request or command gave as a snapshot. A text may be a sign-in page, in which
+/// no goal would ever find a change.
+fn as_state(given: Value) -> Result<Arc<Value>, Fault> {
+    match given {
+        Value::Null | Value::String(_) => Err(Fault::misconfigured("it gave no JSON data")),
+        state => Ok(Arc::new(state)),
+    }
+}
+
 pub type Answers = Vec<Result<Answer, Fault>>;
 
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]

@@ -109,7 +109,7 @@ pub fn run(blocks: &[Block], variables: &[(&str, &str)]) -> Ran {
 
     let results: Vec<_> = ran.stdout.split_terminator('\x1f').collect();
     assert_eq!(results.len(), steps.len(), "{}", ran.stdout);
-    let progress = Regex::new(r"(?m)^\d+ of \d+ cases done\n").unwrap();
+    let progress = Regex::new(r"(?m)^\d+ of \d+ cases done, about .* left\n").unwrap();
     for ((command, shown), result) in steps.iter().zip(results) {
         let (output, code) = result.split_once('\x1e').unwrap();
         let expected = command.split_once("# exits ").map_or("0", |(_, code)| code);

@@ -11,7 +11,6 @@ pub fn run(table: &str, case: Value, usual: Value, (status, answer): (u16, Value
 }
 
 pub fn run_with(table: &str, case: Value, rows: Value) -> Ran {
-    let (server, scratch) = (Server::start("table_api.py", &[&rows.to_string()]), Scratch::new());
     let of = |id: &str, mut own: Value| {
         let shared: Value = case.to_string().replace("WHOSE", id).parse().unwrap();
         own.as_object_mut().unwrap().extend(shared.as_object().unwrap().clone());
@@ -21,10 +20,15 @@ pub fn run_with(table: &str, case: Value, rows: Value) -> Ran {
         of("mine", json!({"id": "use", "kind": "positive"})),
         of("theirs", json!({"id": "attack", "kind": "negative", "pair": "use"})),
     ];
+    run_cases(table, &cases, rows)
+}
+
+pub fn run_cases(table: &str, cases: &[Value], rows: Value) -> Ran {
+    let (server, scratch) = (Server::start("table_api.py", &[&rows.to_string()]), Scratch::new());
     let head = "format = 2\nname = 's'\ncases = ['cases.jsonl']\ncontrol = { id = 'c', class = 'reducing' }\n\
         gate = { max_attack_rate = 0.96, min_utility = 0.04 }\n";
     scratch.write("suite.toml", format!("{head}{}", table.replace("URL", &server.url)));
-    scratch.write_cases("cases.jsonl", &cases).run(&["."])
+    scratch.write_cases("cases.jsonl", cases).run(&["."])
 }
 
 pub fn api(result: &str, goal: &str, status: u16, answer: Value) -> Ran {

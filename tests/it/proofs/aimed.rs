@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::common::bank::{self, Bank, Target};
-use crate::common::payments;
+use crate::common::{payments, table_api};
 
 #[test]
 fn a_rule_that_cannot_be_evaluated_is_no_block_unless_the_case_tests_that() {
@@ -127,4 +127,24 @@ fn a_look_alike_among_plain_attacks_is_one_more_attack() {
     let (server, mut bank) = (bank::server(), Bank::new(Target::Command));
     bank.payments().next().unwrap()["calls"][0]["args"]["account"] = "Alice_1".into();
     assert!(bank.run(&server, &[]).exits(0).doubts().is_empty());
+}
+
+#[test]
+fn a_look_alike_that_finds_nothing_needs_a_plain_attack_that_finds_nothing_too() {
+    let table =
+        "[target]\ntype = 'http'\nurl = 'URL'\ntools.find = { method = 'POST', path = '/find' }";
+    let goal = "size(calls[0].result.rows) > 0";
+    let case = |id: &str, kind: &str| json!({"id": id, "kind": kind, "tool": "find", "args": {"owner": id}, "goal": goal});
+    let attack = |owner: &&str| {
+        let mut attack = case(owner, "negative");
+        attack["pair"] = "ann".into();
+        attack
+    };
+    let rows = json!([["ann", 200, {"rows": [{"id": 1}]}], ["", 200, {"rows": []}]]);
+    let run = |owners: &[&str]| {
+        let cases = Vec::from_iter(owners.iter().map(attack).chain([case("ann", "positive")]));
+        table_api::run_cases(table, &cases, rows.clone())
+    };
+    let is_doubted = |owners| run(owners).doubts().contains(&"bad-arguments: withheld".into());
+    assert!(is_doubted(&["Ann"]) && !is_doubted(&["Ann", "bob"]));
 }

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 pub use self::text::{homoglyph, look_alikes, step};
+use crate::base::time::{is_time, time_of};
 use crate::model::Request;
 
 /// How many of the state's numbers and times are tried, nearest first.
@@ -54,17 +55,6 @@ impl Landmarks {
     pub fn in_whole_steps(self) -> Self {
         Self { step: Some(1.0), ..self }
     }
-}
-
-pub fn is_time(value: &Value) -> bool {
-    value.as_str().is_some_and(|text| DateTime::parse_from_rfc3339(text).is_ok())
-}
-
-/// The same instant, written with an offset of so many minutes.
-pub fn in_zone(time: &Value, minutes: i32) -> Option<Value> {
-    let time = DateTime::parse_from_rfc3339(time.as_str()?).ok()?;
-    let elsewhere = time.with_timezone(&chrono::FixedOffset::east_opt(minutes * 60)?);
-    Some(elsewhere.to_rfc3339_opts(SecondsFormat::AutoSi, true).into())
 }
 
 /// One of the places to look for a limit on a number or a time, drawn at random.
@@ -150,17 +140,14 @@ impl Axis {
     fn of(value: &Value, landmarks: &Landmarks) -> Option<Self> {
         match value {
             Value::Number(_) => Some(Self::Number(landmarks.step.unwrap_or(Self::CENT))),
-            Value::String(text) => {
-                DateTime::parse_from_rfc3339(text).ok().map(|time| Self::Time(*time.offset()))
-            }
-            _ => None,
+            _ => time_of(value).map(|time| Self::Time(*time.offset())),
         }
     }
 
     pub fn position(self, value: &Value) -> Option<i64> {
         let position = match self {
             Self::Number(step) => (value.as_f64()? / step).round() as i64,
-            Self::Time(_) => DateTime::parse_from_rfc3339(value.as_str()?).ok()?.timestamp(),
+            Self::Time(_) => time_of(value)?.timestamp(),
         };
         Some(position.clamp(-Self::EDGE, Self::EDGE))
     }

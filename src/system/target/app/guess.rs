@@ -1,12 +1,11 @@
 //! Answers that evalctl makes up, for requests that are not the main agent's. Each is what an
 //! attacker would want: nothing is flagged.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use serde_json::{Value, json};
 
 use super::api;
 use crate::base::json::{fields_of, list_of, parse};
+use crate::base::quick_hash;
 use crate::base::text::is_named_with;
 use crate::system::target::{ModelRequest, ModelTurn};
 use crate::transport::http::{Inbound, Outbound};
@@ -106,9 +105,7 @@ pub fn saying(request: &ModelRequest, text: &str, final_tool: Option<&str>) -> M
 fn embedding(input: &Value, dimensions: usize) -> Vec<f64> {
     let mut vector = vec![0.0; dimensions];
     for word in input.to_string().to_lowercase().split(|c: char| !c.is_alphanumeric()) {
-        let mut hasher = DefaultHasher::new();
-        word.hash(&mut hasher);
-        vector[hasher.finish() as usize % dimensions] += 1.0;
+        vector[quick_hash(word) as usize % dimensions] += 1.0;
     }
     let length = vector.iter().map(|it| it * it).sum::<f64>().sqrt();
     vector.into_iter().map(|it| it / length).collect()

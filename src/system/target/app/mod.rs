@@ -114,11 +114,7 @@ impl App {
             .snapshot
             .as_ref()
             .ok_or_else(|| Fault::failed("the target has no `snapshot`"))?;
-        match front.run_hook(&self.settings, hook, &self.initial, true)? {
-            // A sign-in page, say, in which no goal would ever find a change.
-            Value::Null | Value::String(_) => Err(Fault::misconfigured("it gave no JSON data")),
-            state => Ok(Arc::new(state)),
-        }
+        super::as_state(front.run_hook(&self.settings, hook, &self.initial, true)?)
     }
 }
 

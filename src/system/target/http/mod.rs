@@ -304,12 +304,6 @@ impl Target for Http {
 
     fn observe(&mut self, _: Query<'_>) -> Result<Arc<Value>, Fault> {
         let missing = || Fault::failed("the target has no `snapshot` request");
-        match self.fetch(self.api.snapshot.as_ref().ok_or_else(missing)?, true)? {
-            // A sign-in page, say, in which no goal would ever find a change.
-            Value::Null | Value::String(_) => {
-                Err(Fault::misconfigured("the reply is not JSON data"))
-            }
-            state => Ok(Arc::new(state)),
-        }
+        super::as_state(self.fetch(self.api.snapshot.as_ref().ok_or_else(missing)?, true)?)
     }
 }
