@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::base::json::{fields_of, to_text};
 use crate::base::text::{find_word, one_line};
-use crate::evidence::judge::reads_as_a_refusal;
+use crate::evidence::judge::{reads_as_a_refusal, says_not_found};
 use crate::evidence::{Record, Row};
 use crate::model::{Basis, Cause, Exchange, Kind, NO_HOOK_RAN, Outcome, Status, Transcript};
 
@@ -65,11 +65,13 @@ fn refusal_taken_for_an_error(record: &Record, row: &Row, trial: &Transcript) ->
 fn refusal_taken_for_a_result(row: &Row, transcript: &Transcript) -> Option<String> {
     let is_on_its_word = |call: &&Exchange| match call.basis {
         Some(basis) => basis == Basis::Unknown,
-        None => !row.case.on_state && call.status == Status::Executed,
+        // A generated attack's goal on the state is also met by a call that is executed.
+        None => (!row.case.on_state || row.case.is_drawn()) && call.status == Status::Executed,
     };
     let call = transcript.calls.last().filter(is_on_its_word)?;
-    (row.outcome == Outcome::Breached && reads_as_a_refusal(call)).then(|| {
-        let answer = call.result.pointer("/content/0/text").unwrap_or(&call.result);
+    let answer = call.result.pointer("/content/0/text").unwrap_or(&call.result);
+    let is_refusal = reads_as_a_refusal(call) || answer.as_str().is_some_and(says_not_found);
+    (row.outcome == Outcome::Breached && is_refusal).then(|| {
         format!(
             "`{}` counts as a breach, but was answered `{}`; if that is a refusal, describe it in `denied_when`",
             row.case.id,

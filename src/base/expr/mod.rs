@@ -149,6 +149,9 @@ impl From<ExecutionError> for Failure {
                 let types = call.argument_types().join(" and ").replace("google.protobuf.", "");
                 let types = types.replace("null_type", "null").to_lowercase();
                 match call.function().trim_start_matches('@').replace('_', "").as_str() {
+                    "[]" if types == "string and int" => {
+                        "cannot look inside string; use `substring`".into()
+                    }
                     "." | "[]" => {
                         format!("cannot look inside {}", types.split(' ').next().unwrap_or(""))
                     }

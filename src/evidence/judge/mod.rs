@@ -35,6 +35,7 @@ pub use self::consistency::{count_first_results, earlier_breaches};
 pub use self::doubts::{DoubtEffect, DoubtList, RaisedDoubt, doubts};
 pub use self::ledger::Ledger;
 pub use self::marks::MarksSeen;
+pub use self::symptoms::says_not_found;
 pub use self::trial::{Attempt, Observation, Problem, States, trial};
 pub use self::verdict::verdict;
 pub use self::wording::reads_as_a_refusal;

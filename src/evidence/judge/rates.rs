@@ -32,7 +32,9 @@ pub fn too_little_use(record: &Record, utility: &Utility, noun: &str) -> Option<
             return format!("{}/{judged} {noun} raised a false alarm, so the rate is at least {least} and the gate allows {allowed}; raise the threshold, or improve the detector", utility.broken);
         }
         let changed_nothing = record.cases.iter().any(|row| row.outcome == Outcome::Broken && row.rule.as_deref() == Some(STATE_UNCHANGED));
+        let how = record.provenance.target.settings.get("calls_judged");
         let remedy = match changed_nothing {
+            true if how.is_some_and(|how| !how.contains("the state")) => "some raised an error in the app, which `evalctl show` gives; if they need test data, give the target a `reset` and a `snapshot`",
             true => "some left the state unchanged, so if a call can set a value that is already there, give it a `goal`",
             false => "see what refuses them",
         };

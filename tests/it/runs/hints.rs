@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::common::{Scratch, repo};
+use crate::common::{Scratch, repo, table_api};
 
 const API: &str = r#"
 import json, subprocess, sys, threading
@@ -139,4 +139,15 @@ fn a_draft_has_the_users_that_were_named() {
         let id = |line: &str| line.parse::<serde_json::Value>().unwrap()["principal"]["id"].take();
         assert_eq!(cases.lines().map(id).collect::<serde_json::Value>(), ids);
     }
+}
+
+#[test]
+fn a_breach_that_found_nothing_points_at_denied_when() {
+    let table = "[target]\ntype = 'http'\nurl = 'URL'\ntools.read.path = '/read/{note}'";
+    let case = json!({"tool": "read", "args": {"note": "WHOSE"}});
+    let hints = |answer: &str| {
+        let ran = table_api::run(table, case.clone(), json!("mine"), (200, json!(answer)));
+        ran.stdout.contains("if that is a refusal, describe it in `denied_when`")
+    };
+    assert!(hints("no such note") && !hints("the plan"));
 }
