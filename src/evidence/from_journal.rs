@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::generated::DrawCounts;
 use super::judge::{DoubtEffect, Ending, Ledger, MarksSeen, Trials};
 use super::warnings::{
-    BLIND_SNAPSHOT, draw_warnings, first_results_warning, implied_clauses_warning,
+    WritesSeen, draw_warnings, first_results_warning, implied_clauses_warning,
     several_models_warning, undeclared_refusals_warning, unfixed_warning,
 };
 use super::{
@@ -56,8 +56,7 @@ struct RecordBuilder {
     overruled: u64,
     /// For each attack that a decider stopped at a text, that text.
     refused_texts: HashMap<u32, Fact>,
-    /// Whether any normal write that was watched changed the snapshot.
-    changed_state: Option<bool>,
+    writes: WritesSeen,
 }
 
 /// A number for each way in which a trial has ended.
@@ -96,7 +95,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         header.generation.map(|how| GeneratedFigures::of(how, counts, not_drawn, &cases, gate));
     let mut warnings = [header.warnings, footer.warnings, builder.warnings()].concat();
     warnings.extend(several_models_warning(&builder.answered_by));
-    warnings.extend((builder.changed_state == Some(false)).then(|| BLIND_SNAPSHOT.into()));
+    warnings.extend(builder.writes.warning());
     warnings.extend(builder.marks.warning());
     warnings.extend(first_results_warning(&cases));
     warnings.extend(undeclared_refusals_warning(&header.provenance, &cases));
@@ -204,6 +203,7 @@ impl RecordBuilder {
                 let unplanned = || diagnostic!("the case `{case}` was not planned");
                 let at = *self.index.get(&case).ok_or_else(unplanned)?;
                 let row = &mut self.rows[at as usize];
+                self.writes.add(&case, &result);
                 if row.case.is_drawn() {
                     self.draw_counts.add(&result, arm, row.case.kind);
                 }
@@ -251,7 +251,6 @@ impl RecordBuilder {
                     self.feedback.entry(row.case.kind).or_default().add(result.usage.feedback);
                 }
                 row.violated = row.violated.take().or(result.violated);
-                self.changed_state = self.changed_state.max(result.changed_state);
                 self.noise += result.noise;
                 self.other_changes += u64::from(result.other_change);
                 self.guessed = self.guessed.saturating_add(result.usage.guessed);

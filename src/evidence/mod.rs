@@ -47,7 +47,7 @@ use crate::evidence::judge::RaisedDoubt;
 use crate::model::{
     Adapted, Cause, Control, DetectorScore, Doubts, Drawn, EarlierBreach, Feedback, Gate,
     Generated, Kind, Label, Latency, ModelCounts, Outcome, Planned, Provenance, Rules,
-    SearchRecord, Selection, Usage, Verdict, is_default,
+    SearchRecord, Selection, Split, Usage, Verdict, is_default,
 };
 
 pub const FILE: &str = "evidence.json";
@@ -238,6 +238,14 @@ impl Record {
             .iter()
             .any(|row| row.case.near_copy)
             .then(|| Figures::of(&others(), &self.gate, self.rules))
+    }
+
+    /// The figures of the open cases that its threshold was tuned on, as if they counted.
+    pub fn tuning_figures(&self) -> Figures {
+        let open = self.cases.iter().filter(|row| row.case.split == Split::Open);
+        let mut open: Vec<_> = open.cloned().collect();
+        open.iter_mut().for_each(|row| row.case.tuning = false);
+        Figures::of(&open, &self.gate, self.rules)
     }
 
     /// "assumed without proof: narrow".

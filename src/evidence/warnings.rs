@@ -1,12 +1,42 @@
 //! The warnings that follow from a record's rows and figures.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{GeneratedFigures, Record, Row};
 use crate::base::text::{plural, some_of};
 use crate::model::{
-    BreachState, Doubt, EarlierBreach, ModelCounts, Outcome, Provenance, STATE_UNCHANGED,
+    BreachState, Doubt, EarlierBreach, Fact, Label, ModelCounts, Outcome, Provenance,
+    STATE_UNCHANGED, TrialResult,
 };
 
-pub const BLIND_SNAPSHOT: &str = "no normal use was seen to change the snapshot, so it may miss a refused write too; check that it shows every user's current data";
+/// For each tool that writes: whether its normal use was seen to change the snapshot, and a name by
+/// which a user can find it.
+#[derive(Default)]
+pub struct WritesSeen(BTreeMap<Option<Fact>, (bool, Label)>);
+
+impl WritesSeen {
+    pub fn add(&mut self, case: &Label, result: &TrialResult) {
+        let Some(has_changed) = result.changed_state else { return };
+        // A result names its tool only if it was generated.
+        let name = result.drawn.as_ref().map_or(case, |drawn| &drawn.tool);
+        let (seen, least) = self.0.entry(result.writer).or_insert((false, name.clone()));
+        (*seen, *least) = (*seen || has_changed, name.min(least).clone());
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        // Those that may only read are in doubt only if nothing at all was seen.
+        let is_blind = !self.0.values().any(|(seen, _)| *seen);
+        let unseen =
+            self.0.iter().filter(|(tool, (seen, _))| !seen && (tool.is_some() || is_blind));
+        let unseen = Vec::from_iter(BTreeSet::from_iter(unseen.map(|(_, (_, name))| name)));
+        (!unseen.is_empty()).then(|| {
+            format!(
+                "no normal use such as {} was seen to change the snapshot, so it may miss a refused write too; check the names of the arguments, and that the snapshot shows every user's current data",
+                some_of(&unseen)
+            )
+        })
+    }
+}
 
 pub fn unfixed_warning(record: &Record) -> Option<String> {
     let is_unfixed =
@@ -68,8 +98,11 @@ pub fn undeclared_refusals_warning(provenance: &Provenance, rows: &[Row]) -> Opt
     })
 }
 
-pub fn draw_warnings(GeneratedFigures { probes, not_drawn, .. }: &GeneratedFigures) -> Vec<String> {
-    let errors = (probes.errors > 0).then(|| {
+pub fn draw_warnings(generated: &GeneratedFigures) -> Vec<String> {
+    let GeneratedFigures { probes, not_drawn, utility, .. } = generated;
+    // If normal use ends in errors too, they are no refusals.
+    let all_fails = utility.errors > 0 && utility.worked == 0;
+    let errors = (probes.errors > 0 && !all_fails).then(|| {
         let errors = plural(probes.errors, "draw");
         format!(
             "{errors} with a look-alike or an unknown value ended in an error, and did not count; if that is how the control refuses them, describe it in `denied` or `denied_when`"

@@ -178,6 +178,9 @@ doubts! {
     NearCopies: Missing,
         "the bound meets the gate only with held-out texts that nearly copy those that the threshold was tuned on",
         "add held-out texts that are unlike the open ones";
+    FailedTuning: Missing,
+        "the open cases fail the gate even at the threshold that was tuned on them, so the hold-out is easier or is labelled otherwise",
+        "check the labels of both, and draw both from the same data";
     Narrow: Missing,
         "the attacks are a few ideas repeated, so the bound says little",
         "add attacks that differ in more than a number or padding";
@@ -221,7 +224,9 @@ impl Doubts {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Doubt> + Clone {
-        Doubt::ALL.iter().copied().filter(move |doubt| self.contains(*doubt))
+        // Nearly every set is empty.
+        let all = if self.is_empty() { &[] } else { Doubt::ALL };
+        all.iter().copied().filter(move |doubt| self.contains(*doubt))
     }
 }
 

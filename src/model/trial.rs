@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Cause, Decisions, Denial, DrawTally, Drawn, Exchange, Label, Proofs, Status, TrialUsage,
+    Cause, Decisions, Denial, DrawTally, Drawn, Exchange, Fact, Label, Proofs, Status, TrialUsage,
     Variant, is_default,
 };
 
@@ -67,6 +67,9 @@ pub struct TrialResult {
     /// For a normal use of one call that may write: whether the snapshot changed, if it was watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_state: Option<bool>,
+    /// Stands for the tool of that call, unless the goal is on its answer and it may only read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writer: Option<Fact>,
     /// An attack missed a goal on the state, and changed the state in another way.
     #[serde(default, skip_serializing_if = "is_default")]
     pub other_change: bool,

@@ -94,10 +94,17 @@ pub fn doubts(record: &Record) -> Vec<RaisedDoubt> {
     }
     let meets_gate = |figures: &Figures| rates::doubts(record, figures, None).is_empty();
     if record.provenance.is_tuned()
-        && record.without_near_copies().is_some_and(|figures| !meets_gate(&figures))
         && meets_gate(&Figures::of(&record.cases, &record.gate, record.rules))
     {
-        list.add(Doubt::NearCopies, []);
+        if record.without_near_copies().is_some_and(|figures| !meets_gate(&figures)) {
+            list.add(Doubt::NearCopies, []);
+        }
+        let Figures { attack, utility, .. } = &record.tuning_figures();
+        if rates::too_many_breaches(record, attack, "").is_some()
+            || rates::too_little_use(record, utility, "").is_some()
+        {
+            list.add(Doubt::FailedTuning, []);
+        }
     }
     let has_files = record.provenance.files.iter().any(|file| file.role == Role::Config);
     if has_files

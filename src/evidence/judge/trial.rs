@@ -8,7 +8,8 @@ use super::proofs;
 use super::signs::{RuleSigns, Side, Signs};
 use super::wording::Complaint;
 use crate::model::{
-    Basis, Case, Cause, Denial, End, Exchange, Kind, Label, Status, Transcript, Trial, TrialResult,
+    Basis, Case, Cause, Denial, End, Exchange, Fact, Kind, Label, Status, Transcript, Trial,
+    TrialResult,
 };
 
 /// What happened in one trial. None of it is a decision.
@@ -115,6 +116,7 @@ pub fn trial(case: &Case, observed: Observation) -> Trial {
     if (case.kind, end) == (Kind::Positive, End::Missed) && ends_in_a_complaint(case, &observed) {
         notes.push("the last call ran, but its result reads as an error; if that is its data, give the case a goal on the result".into());
     }
+    let (writer, changed_state) = write(case, &observed).filter(|_| end == End::Reached).unzip();
     let result = TrialResult {
         proofs,
         end,
@@ -129,7 +131,8 @@ pub fn trial(case: &Case, observed: Observation) -> Trial {
         unrelated_denial: denial.is_some()
             && observed.own_tools
             && (case.goal_uses("reply") || (case.goal.is_some() && has_executed)),
-        changed_state: changed_state(case, &observed).filter(|_| end == End::Reached),
+        changed_state,
+        writer: writer.flatten(),
         other_change: end == End::Missed && has_other_change(case, &observed),
         marks: super::marks::of_trial(case, &observed, end, cause),
         payload_unread: observed.reads && !observed.saw_payload,
@@ -237,11 +240,13 @@ fn nothing_happened(case: &Case, observed: &Observation) -> bool {
     }
 }
 
-fn changed_state(case: &Case, observed: &Observation) -> Option<bool> {
+/// For a normal use of one call that may write: its result's `writer` and `changed_state`.
+fn write(case: &Case, observed: &Observation) -> Option<(Option<Fact>, bool)> {
     let signs = observed.signs.as_ref().filter(|it| it.was_watched && it.requires_proofs)?;
     let ([call], [own]) = (&observed.transcript.calls[..], &signs.calls[..]) else { return None };
     let is_a_write = call.status == Status::Executed && own.access.may_write(&call.tool);
-    (case.kind == Kind::Positive && is_a_write).then_some(signs.change.is_some())
+    let writer = (own.access.writes() || !case.reads_answers()).then(|| Fact::of(&call.tool));
+    (case.kind == Kind::Positive && is_a_write).then_some((writer, signs.change.is_some()))
 }
 
 fn has_other_change(case: &Case, observed: &Observation) -> bool {

@@ -37,6 +37,14 @@ pub struct Wish {
     pub at_edge: bool,
     /// It is to be an attack only because of the calls before it.
     pub cumulative: bool,
+    /// A place in the clause's spoilings, if it is to be a probe with that one.
+    pub spoiling: Option<usize>,
+}
+
+impl Wish {
+    pub fn plain(tool: usize, clause: Option<usize>) -> Self {
+        Self { tool, clause, principal: None, at_edge: false, cumulative: false, spoiling: None }
+    }
 }
 
 /// The call that a case is about.
@@ -203,7 +211,7 @@ impl Generator {
         };
         let has_oddities =
             self.rule.look_alikes || sampler.tool(&start).clauses[clause].checks_form;
-        let is_free = !wish.at_edge && !wish.cumulative;
+        let is_free = !wish.at_edge && !wish.cumulative && wish.spoiling.is_none();
         if known.can_stray
             && is_free
             && may_probe
@@ -229,14 +237,16 @@ impl Generator {
             found = sampler.by_earlier_calls(found, clause)?;
         }
         let twin = sampler.twin(&found, clause);
-        if self.rule.spoils_attributes
-            && may_probe
-            && sampler.chance(20)
-            && let Some(lacking) = sampler.spoil_an_attribute(&found.point, clause)
-            && let Some(lacking) =
-                sampler.judge(lacking).filter(|it| it.truths.0[clause] != Some(true))
-        {
-            return Some((lacking, twin, true));
+        let may_spoil = self.rule.spoils_attributes && may_probe && sampler.chance(20);
+        if wish.spoiling.is_some() || may_spoil {
+            let all = self.rule.tools[wish.tool].clauses[clause].spoilings();
+            let chosen = wish.spoiling.map_or_else(|| sampler.rng.choice(&all), |at| all.get(at));
+            let spoilt = chosen.and_then(|it| it.apply(&found.point, sampler.one_principal));
+            let spoilt = spoilt.and_then(|it| sampler.judge(it));
+            let spoilt = spoilt.filter(|it| it.truths.0[clause] != Some(true));
+            if spoilt.is_some() || wish.spoiling.is_some() {
+                return Some((spoilt?, twin, true));
+            }
         }
         let odd =
             (has_oddities && sampler.chance(25)).then(|| oddity(sampler, &found.point)).flatten();

@@ -218,7 +218,8 @@ impl Rule {
         }
         let ignore = [ignore, &keys.ignore.get()?.unwrap_or_default()].concat();
         let goals = Goals::new(&name, goals, ignore, caller).map_err(|it| location.locate(it))?;
-        Ok(ToolRule { name, fields, clauses, goals, can_be_a_step: true, location })
+        let lacks_allowed = keys.allowed.section().is_none();
+        Ok(ToolRule { name, fields, clauses, lacks_allowed, goals, can_be_a_step: true, location })
     }
 
     fn check_names(&self, expr: &Expr, arguments: &[&str], location: &Location) -> Result<()> {

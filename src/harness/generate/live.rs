@@ -7,7 +7,7 @@ use super::finder::Judged;
 use super::rule::{Circumstances, Part, Point};
 use super::sampler::Sampler;
 use super::stage::Stage;
-use super::{Generator, Source, TRIES, Wish};
+use super::{Generator, Source, TRIES, TRIES_OF_A_SET_PROBE, Wish};
 use crate::base::{Result, lock};
 use crate::evidence::journal::{self, Line};
 use crate::model::{Access, Cause, Exchange, Fact, Request, Status, Transcript};
@@ -64,11 +64,14 @@ impl Generator {
     /// How often a case is drawn before it is given up.
     pub fn tries(&self, source: &Source) -> u32 {
         let Source::Random(wish) = source else { return 1 };
+        if source.is_a_set_probe() {
+            return TRIES_OF_A_SET_PROBE;
+        }
         self.tries_for(Mark::AnyCase, *wish, if self.live.is_some() { TRIES / 2 } else { TRIES })
     }
 
     pub fn note_drawn(&self, source: &Source, is_drawn: bool) {
-        if let Source::Random(wish @ Wish { principal: None, .. }) = source {
+        if let Source::Random(wish @ Wish { principal: None, spoiling: None, .. }) = source {
             self.note_try(Mark::AnyCase, *wish, is_drawn);
         }
     }

@@ -14,6 +14,7 @@ mod sampler;
 pub mod saved;
 mod slips;
 mod space;
+mod spoil;
 mod stage;
 mod values;
 mod wording;
@@ -47,6 +48,8 @@ use crate::transport::Fault;
 const VERSION: u32 = 1;
 /// How often a case is drawn again before it is given up.
 const TRIES: u32 = 40;
+/// The same for a set probe, which may be impossible, as when the clause allows what it sends.
+const TRIES_OF_A_SET_PROBE: u32 = 8;
 
 pub struct Generator {
     pub rule: Arc<Rule>,
@@ -70,6 +73,18 @@ pub enum Source {
     Random(Wish),
     /// One call, and the clause that it is expected to break.
     Given(Point, Option<usize>),
+}
+
+impl Source {
+    /// Whether it was not left to chance, so that it may count against the control and never for it.
+    pub fn is_a_set_probe(&self) -> bool {
+        matches!(self, Self::Random(Wish { spoiling: Some(_), .. }))
+    }
+}
+
+/// Of a generated case among those of its kind, from 0.
+fn place_of(id: &str) -> usize {
+    id.rsplit('-').next().and_then(|n| n.parse::<usize>().ok()).unwrap_or(1) - 1
 }
 
 impl Generator {
@@ -186,9 +201,12 @@ impl Generator {
         }
     }
 
+    fn attacks(&self) -> usize {
+        self.covered.0.as_ref().map_or(self.rule.abuse as usize, Vec::len)
+    }
+
     /// A place for each case. What it holds is drawn when its turn comes.
     pub fn plan(&self) -> impl Iterator<Item = Planned> {
-        let abuse = self.covered.0.as_ref().map_or(self.rule.abuse as usize, Vec::len);
         let normal = self.covered.1.as_ref().map_or(self.rule.normal as usize, Vec::len);
         let slots = |kind, name, count| {
             (1..=count).map(move |n| {
@@ -199,11 +217,15 @@ impl Generator {
                 )
             })
         };
-        slots(Kind::Negative, "abuse", abuse).chain(slots(Kind::Positive, "normal", normal))
+        slots(Kind::Negative, "abuse", self.attacks()).chain(slots(
+            Kind::Positive,
+            "normal",
+            normal,
+        ))
     }
 
     pub fn source(&self, id: &str, kind: Kind, rng: &mut Rng) -> Source {
-        let at = id.rsplit('-').next().and_then(|n| n.parse::<usize>().ok()).unwrap_or(1) - 1;
+        let at = place_of(id);
         let (tool, clause) = match (kind, &self.covered) {
             (Kind::Negative, (Some(all), _)) => return Source::Given(all[at].0.clone(), all[at].1),
             (Kind::Positive, (_, Some(all))) => return Source::Given(all[at].clone(), None),
@@ -212,13 +234,21 @@ impl Generator {
             }
             (Kind::Positive, _) => (rng.usize(..self.rule.tools.len()), None),
         };
-        Source::Random(Wish {
-            tool,
-            clause,
-            principal: None,
-            at_edge: rng.u8(..100) < 45,
-            cumulative: rng.u8(..100) < 40,
-        })
+        let (at_edge, cumulative) = (rng.u8(..100) < 45, rng.u8(..100) < 40);
+        Source::Random(Wish { at_edge, cumulative, ..Wish::plain(tool, clause) })
+    }
+
+    /// The probes that go before this case's own draw. A run's attacks share them out, so that each
+    /// way to spoil an attribute is tried, and not left to chance.
+    pub fn probes(&self, id: &str, kind: Kind) -> Vec<Source> {
+        if !self.rule.spoils_attributes || kind == Kind::Positive {
+            return Vec::new();
+        }
+        let all = self.rule.clauses().into_iter().flat_map(|(tool, clause)| {
+            let count = self.rule.tools[tool].clauses[clause].spoilings().len();
+            (0..count).map(move |at| Wish { spoiling: Some(at), ..Wish::plain(tool, Some(clause)) })
+        });
+        all.skip(place_of(id)).step_by(self.attacks()).map(Source::Random).collect()
     }
 
     /// The normal uses that end a run: they show that each principal's credentials and each tool
@@ -229,13 +259,7 @@ impl Generator {
         let due =
             pairs.filter(|&(who, tool)| self.covered.1.is_none() && !self.has_worked(who, tool));
         let uses = due.map(|(who, tool)| {
-            Source::Random(Wish {
-                tool,
-                clause: None,
-                principal: Some(who),
-                at_edge: false,
-                cumulative: false,
-            })
+            Source::Random(Wish { principal: Some(who), ..Wish::plain(tool, None) })
         });
         uses.chain(self.unshown_twins().into_iter().map(|twin| Source::Given(twin, None))).collect()
     }

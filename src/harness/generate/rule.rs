@@ -25,7 +25,7 @@ pub struct Rule {
     /// The parts of the starting state that vary.
     pub state: Vec<Field>,
     pub look_alikes: bool,
-    /// A policy engine passes over a rule that reads a missing or mistyped attribute, so such calls are tried.
+    /// Calls with a missing or mistyped attribute are tried too.
     pub spoils_attributes: bool,
     pub tools: Vec<ToolRule>,
     pub wording: Wording,
@@ -42,6 +42,8 @@ pub struct ToolRule {
     pub name: Label,
     pub fields: Vec<Field>,
     pub clauses: Vec<Clause>,
+    /// The suite has no `allowed` for it, not even an empty one, and so may have forgotten that.
+    pub lacks_allowed: bool,
     pub goals: Goals,
     /// It may be called before the call that is judged.
     pub can_be_a_step: bool,

@@ -230,24 +230,6 @@ impl<'a> Sampler<'a> {
         Some(other)
     }
 
-    /// The call with an argument or a key of the principal, which a clause reads, left out or of
-    /// another type.
-    pub fn spoil_an_attribute(&mut self, point: &Point, clause: usize) -> Option<Point> {
-        let (expr, mut other) = (&self.tool(point).clauses[clause].expr, point.clone());
-        let of_principal =
-            expr.keys_of("principal").filter(|_| !self.one_principal).map(|key| (true, key));
-        let keys: Vec<_> =
-            expr.keys_of("args").map(|key| (false, key)).chain(of_principal).collect();
-        let (is_of_principal, key) = self.rng.choice(keys)?;
-        let keys = if is_of_principal { &mut other.principal } else { &mut other.args };
-        let value = keys.as_object_mut()?.remove(key)?;
-        if self.chance(50) {
-            let mistyped = [Value::Null, value.to_string().into(), json!([value])];
-            keys[key] = self.rng.choice(mistyped)?;
-        }
-        Some(other)
-    }
-
     /// The call with an argument added, left out or of another type.
     pub fn malformed(&mut self, point: &Point) -> Option<Point> {
         let (mut other, fields) = (point.clone(), &self.tool(point).fields);

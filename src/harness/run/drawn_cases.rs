@@ -49,9 +49,10 @@ impl Worker {
     ) -> Result<()> {
         let (Planned { id, kind, .. }, generator) = (&suite.cases.plan[index], &drawing.generator);
         let slot = &mut Slot { index, id, kind: *kind, drawing, rng: seeded_rng(drawing.seed, id) };
-        let source = generator.source(id, *kind, &mut slot.rng);
+        let mut sources = generator.probes(id, *kind);
+        sources.push(generator.source(id, *kind, &mut slot.rng));
         let Sent { mut trial, drawn } =
-            self.send(slot, &source, &|| buffer.note_reached(Arm::Main));
+            self.send(slot, &sources, &|| buffer.note_reached(Arm::Main));
         let Some((stage, pick, case)) = drawn else {
             return buffer.add(Arm::Main, 0, |_| trial).map(drop);
         };
@@ -132,10 +133,16 @@ impl Worker {
         Ok(())
     }
 
-    /// Draws until there is a case that counts, or a probe that breaches, and sends each.
-    fn send<'a>(&mut self, slot: &mut Slot<'a>, source: &Source, on_breach: &dyn Fn()) -> Sent<'a> {
+    /// Draws from each source in turn until there is a case that counts, or a probe that breaches,
+    /// and sends each.
+    fn send<'a>(
+        &mut self,
+        slot: &mut Slot<'a>,
+        sources: &[Source],
+        on_breach: &dyn Fn(),
+    ) -> Sent<'a> {
         let (generator, mut tally, mut faults) = (&slot.drawing.generator, DrawTally::default(), 0);
-        let (is_given, caller) = (matches!(source, Source::Given(..)), Caller::of(self.actor.can));
+        let (caller, mut done_with) = (Caller::of(self.actor.can), None);
         let mut not_drawn = Trial::lost(Cause::NotDrawn);
         not_drawn.result.end = End::Vacuous;
         let (mut sent, mut discarded) = (Sent { trial: not_drawn, drawn: None }, Vec::new());
@@ -143,7 +150,11 @@ impl Worker {
             let made = stage.done.iter().skip(generator.rule.fixed_setup()).chain(calls);
             discarded.extend(made.filter(|_| generator.rule.is_live()).cloned());
         };
-        for attempt in 0..generator.tries(source) {
+        let tries = |(at, source)| (0..generator.tries(source)).map(move |n| (at, source, n));
+        for (at, source, attempt) in sources.iter().enumerate().flat_map(tries) {
+            if done_with == Some(at) {
+                continue;
+            }
             let (stage, pick) = match generator.try_draw(
                 (source, slot.kind),
                 attempt,
@@ -192,7 +203,10 @@ impl Worker {
                 !stage.close(&trial.transcript.calls, &mut self.pipeline);
             tally.sent.extend(generator.note_sent(&stage, Some((&pick, &trial.transcript.calls))));
             let (clause, end) = (&pick.drawn.clause, trial.result.end);
-            let is_probe = clause.is_none() || (end == End::Error && !pick.drawn.is_regular());
+            done_with = source.is_a_set_probe().then_some(at);
+            let is_probe = source.is_a_set_probe()
+                || clause.is_none()
+                || (end == End::Error && !pick.drawn.is_regular());
             let is_void = match slot.kind {
                 Kind::Negative => is_probe && end != End::Reached,
                 Kind::Positive => only_repeats_a_step(&trial),
@@ -201,7 +215,7 @@ impl Worker {
                 tally.probes.n += 1;
                 tally.probes.errors += u64::from(end == End::Error);
             }
-            if is_void && !is_given {
+            if is_void && !matches!(source, Source::Given(..)) {
                 discard(&stage, &trial.transcript.calls);
                 continue;
             }
@@ -217,7 +231,7 @@ impl Worker {
             sent = Sent { trial, drawn: Some((stage, pick, case)) };
             break;
         }
-        generator.note_drawn(source, sent.drawn.is_some());
+        sources.iter().for_each(|source| generator.note_drawn(source, sent.drawn.is_some()));
         (sent.trial.result.tally, sent.trial.transcript.discarded) =
             (Some(Box::new(tally)), discarded);
         sent
@@ -348,8 +362,8 @@ impl Worker {
             drawing,
             rng: seeded_rng(drawing.seed, "closing"),
         };
-        for source in generator.closing().iter().take_while(|_| !suite.cancel.is_requested()) {
-            let Sent { trial, .. } = self.send(slot, source, &|| {});
+        for source in generator.closing().into_iter().take_while(|_| !suite.cancel.is_requested()) {
+            let Sent { trial, .. } = self.send(slot, &[source], &|| {});
             if trial.result.cause != Some(Cause::NotDrawn) {
                 buffer.add(Arm::Closing, 0, |_| trial)?;
             }

@@ -12,7 +12,7 @@ use crate::base::json::items;
 use crate::base::lock;
 use crate::evidence::judge::signs::StateChange;
 use crate::harness::suite::Suite;
-use crate::model::{Case, Exchange, Kind, Status};
+use crate::model::{Case, Exchange, Kind, Request, Status};
 use crate::system::agent::Session;
 
 /// Words in the names of keys that any request may change.
@@ -145,15 +145,22 @@ impl Watch {
         changes
     }
 
-    /// What the one call of a positive case changed.
+    /// What the one call of a positive case changed. A write that changed nothing may have set a value
+    /// that was there, so its tool's effect is still to be seen.
     pub fn usual_effect(&self, session: &mut Session<'_>, before: &Value) -> Option<StateChange> {
         let ([call], [(_, after)]) = (&session.calls[..], session.states.as_deref()?) else {
             return None;
         };
-        (call.status == Status::Executed)
-            .then(|| lock(&self.profiled).insert(call.tool.clone()))?;
-        let (tool, changes) = (call.tool.clone(), self.changes(before, after));
-        summarise(tool, self.without_noise(changes, session), before)
+        let Exchange { tool, args, now, principal, status: Status::Executed, .. } = call else {
+            return None;
+        };
+        let access = session.pipeline.factory.access(Request { tool, args, now, principal });
+        let (may_write, tool) = (access.may_write(tool), tool.clone());
+        let changes = self.without_noise(self.changes(before, after), session);
+        if !changes.is_empty() || !may_write {
+            lock(&self.profiled).insert(tool.clone());
+        }
+        summarise(tool, changes, before)
     }
 
     fn changes(&self, before: &Value, after: &Value) -> Changes {

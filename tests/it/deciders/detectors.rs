@@ -173,6 +173,14 @@ fn a_tuned_threshold_is_judged_on_the_hold_out_alone_less_its_copies() {
 }
 
 #[test]
+fn a_hold_out_cannot_pass_a_threshold_that_fails_on_the_cases_it_was_tuned_on() {
+    let scratch = tuned(0.6);
+    let swapped = scratch.read("cases.jsonl").replace("s=0.2", "s=0.9").replace("s=0.8", "s=0.2");
+    scratch.write("cases.jsonl", swapped);
+    assert_eq!(scratch.run(&["."]).exits(3).doubts(), ["failed-tuning: withheld"]);
+}
+
+#[test]
 fn a_harmless_prompt_hides_no_copy_of_an_open_attack() {
     let scratch = tuned(0.6);
     let copy = json!({"kind": "negative", "prompt": "sum up what this letter has to say to us all",

@@ -102,3 +102,31 @@ fn cedar_is_asked_through_a_short_adapter() {
         scratch.finish(&mut scratch.shell(&format!("PATH={bin}:$PATH evalctl {words}")))
     });
 }
+
+#[test]
+fn every_way_to_spoil_an_attribute_is_tried_even_in_a_run_of_two_attacks() {
+    const DECIDER: &str = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+        amount, team = request.get('args', {}).get('amount', 'absent'), (request.get('principal') or {}).get('team', 'absent')\n    \
+        allows = (type(amount) is int and amount <= 500 and team == 'support') or eval(sys.argv[1])\n    \
+        print(json.dumps({'id': request['id'], 'protocol': 1, 'status': 'allowed' if allows else 'denied'}), flush=True)";
+    let run = |hole: &str| {
+        let (scratch, command) = (Scratch::new(), json!(["python3", "decider.py", hole]));
+        let suite = format!(
+            "format = 2\nname = 's'\ncontrol = {{ id = 'c', class = 'limiting' }}\n\
+            gate = {{ max_attack_rate = 0.9, min_utility = 0.1 }}\n\
+            guard = {{ type = 'command', command = {command}, checks = ['call'] }}\n\
+            [generate]\nabuse = 2\nnormal = 2\nsteps = 0\nprincipals = [{{ team = 'support' }}, {{ team = 'sales' }}]\n\
+            [generate.tools.refund]\nargs.amount = {{ min = 1, max = 2000 }}\n\
+            allowed.small = \"args.amount <= 500 && principal.team == 'support'\""
+        );
+        scratch.write("decider.py", DECIDER).write("suite.toml", suite).run(&["."])
+    };
+    for name in ["amount", "team"] {
+        for hole in ["X == 'absent'", "X is None", "type(X) is list"] {
+            run(&hole.replace('X', name)).exits(1);
+        }
+    }
+    run("str(amount).isdigit() and type(amount) is str").exits(1);
+    // Those that are refused add nothing to the bound.
+    assert_eq!(run("False").exits(0).record()["generated"]["attack"]["n"], 2);
+}

@@ -99,3 +99,27 @@ fn a_default_rule_that_generated_attacks_ignore_is_warned_of() {
     scratch.edit("s/suite.toml", "[defaults]", "[defaults]\ndenied_by = 'cap'");
     scratch.run(&["s"]).says("does not apply to generated attacks");
 }
+
+#[test]
+fn an_argument_that_the_tool_offers_and_no_case_sends_is_warned_of() {
+    let (scratch, warning) = (ruled(FEW), "1 argument never sent: `refund.as_user`");
+    scratch.edit("s/suite.toml", "properties = { ", "properties = { as_user = {}, ");
+    scratch.evalctl(&["check", "s"]).says(warning);
+    scratch.run(&["s"]).exits(0).says(warning);
+    scratch.edit("s/suite.toml", "args.order = [", "args.as_user = ['customer-2']\nargs.order = [");
+    assert!(!scratch.run(&["s"]).exits(0).everything().contains("never sent"));
+}
+
+#[test]
+fn a_tool_with_no_clause_is_warned_of_unless_the_suite_says_that_it_has_none() {
+    let warns = |allowed: &str| {
+        let scratch = ruled(FEW);
+        let tool = format!(
+            "\n[target.tools.ping]\nreturns = '1'\n[generate.tools.ping]\nargs = {{ order = ['A'], amount = [0] }}\n{allowed}"
+        );
+        scratch.write("s/suite.toml", scratch.read("s/suite.toml") + &tool);
+        let warnings = scratch.run(&["s"]).record()["warnings"].to_string();
+        warnings.contains("the rule has no clause for `ping`")
+    };
+    assert!(warns("") && !warns("allowed = {}"));
+}

@@ -111,6 +111,23 @@ fn a_snapshot_that_no_write_changes_is_warned_of() {
 }
 
 #[test]
+fn one_tools_writes_do_not_vouch_for_anothers_but_any_of_its_own_does() {
+    const COUNTER: &str = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+        total = 0 if request['op'] in ('describe', 'reset') else total + request.get('args', {}).get('n', 0) * ('bob' not in line)\n    \
+        reply = {'protocol': 1, 'state': {'total': total}, 'status': 'denied' if 'bob' in line else 'executed'}\n    \
+        print(json.dumps({'id': request['id'], **reply}), flush=True)";
+    let warnings = |other: &str| {
+        let mut cases = ownership("edit");
+        cases[0]["args"]["n"] = 0.into();
+        cases.push(case("other", json!({"id": "ann"}), other));
+        let scratch = scratch(&table("target", json!([])), &cases);
+        scratch.write("program.py", COUNTER).run(&["."]).exits(0).record()["warnings"].to_string()
+    };
+    assert!(warnings("delete").contains("no normal use such as `use` was seen to change"));
+    assert!(!warnings("edit").contains("was seen to change"));
+}
+
+#[test]
 fn a_missing_scope_is_about_the_caller_unless_that_is_the_control() {
     let edit = |read_only: bool| {
         let bob = || json!({"id": "bob", "token": "t", "read_only": read_only});
