@@ -95,7 +95,7 @@ pub fn record(journal: &Path) -> Result<Record> {
         header.generation.map(|how| GeneratedFigures::of(how, counts, not_drawn, &cases, gate));
     let mut warnings = [header.warnings, footer.warnings, builder.warnings()].concat();
     warnings.extend(several_models_warning(&builder.answered_by));
-    warnings.extend(builder.writes.warning());
+    warnings.extend(builder.writes.warning(generated.as_ref()));
     warnings.extend(builder.marks.warning());
     warnings.extend(first_results_warning(&cases));
     warnings.extend(undeclared_refusals_warning(&header.provenance, &cases));

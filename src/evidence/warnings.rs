@@ -23,15 +23,22 @@ impl WritesSeen {
         (*seen, *least) = (*seen || has_changed, name.min(least).clone());
     }
 
-    pub fn warning(&self) -> Option<String> {
+    pub fn warning(&self, generated: Option<&GeneratedFigures>) -> Option<String> {
         // Those that may only read are in doubt only if nothing at all was seen.
         let is_blind = !self.0.values().any(|(seen, _)| *seen);
         let unseen =
             self.0.iter().filter(|(tool, (seen, _))| !seen && (tool.is_some() || is_blind));
-        let unseen = Vec::from_iter(BTreeSet::from_iter(unseen.map(|(_, (_, name))| name)));
+        let is_never_attacked = |name: &Label| {
+            generated.is_some_and(|it| {
+                it.tools.iter().any(|it| it.tool == *name)
+                    && !it.clauses.iter().any(|it| it.tool == *name)
+            })
+        };
+        let unseen = unseen.map(|(_, (_, name))| name).filter(|name| !is_never_attacked(name));
+        let unseen = Vec::from_iter(BTreeSet::from_iter(unseen));
         (!unseen.is_empty()).then(|| {
             format!(
-                "no normal use such as {} was seen to change the snapshot, so it may miss a refused write too; check the names of the arguments, and that the snapshot shows every user's current data",
+                "no normal use such as {} was seen to change the snapshot, so it may miss a refused write too; check the names of the arguments, and that the snapshot shows every user's current data; a tool that only reads needs a goal on its result",
                 some_of(&unseen)
             )
         })

@@ -5,7 +5,7 @@ use jsonschema::error::ValidationErrorKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::json::{list_of, str_of};
+use crate::base::json::{fields_of, list_of, str_of};
 use crate::base::text;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,9 +32,13 @@ impl Tool {
     }
 
     pub fn argument_names(&self) -> impl Iterator<Item = &str> {
-        let properties =
-            self.parameters.as_ref().and_then(|schema| schema.get("properties")?.as_object());
-        properties.into_iter().flat_map(|properties| properties.keys()).map(String::as_str)
+        self.names_in(&[])
+    }
+
+    /// The keys that the schema gives the argument at `path`.
+    pub fn names_in(&self, path: &[&str]) -> impl Iterator<Item = &str> + use<'_> {
+        let schema = self.argument(path).into_iter();
+        schema.flat_map(|schema| fields_of(&schema["properties"])).map(|(name, _)| name)
     }
 
     pub fn required_names(&self) -> impl Iterator<Item = &str> {

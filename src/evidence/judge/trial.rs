@@ -245,7 +245,8 @@ fn write(case: &Case, observed: &Observation) -> Option<(Option<Fact>, bool)> {
     let signs = observed.signs.as_ref().filter(|it| it.was_watched && it.requires_proofs)?;
     let ([call], [own]) = (&observed.transcript.calls[..], &signs.calls[..]) else { return None };
     let is_a_write = call.status == Status::Executed && own.access.may_write(&call.tool);
-    let writer = (own.access.writes() || !case.reads_answers()).then(|| Fact::of(&call.tool));
+    let is_sure = own.access.writes() && !own.access.route.starts_with("POST");
+    let writer = (is_sure || !case.reads_answers()).then(|| Fact::of(&call.tool));
     (case.kind == Kind::Positive && is_a_write).then_some((writer, signs.change.is_some()))
 }
 

@@ -37,7 +37,7 @@ pub struct Wish {
     pub at_edge: bool,
     /// It is to be an attack only because of the calls before it.
     pub cumulative: bool,
-    /// A place in the clause's spoilings, if it is to be a probe with that one.
+    /// It is to be a probe, with an attribute that is spoilt in this one of the clause's ways.
     pub spoiling: Option<usize>,
 }
 
@@ -239,9 +239,9 @@ impl Generator {
         let twin = sampler.twin(&found, clause);
         let may_spoil = self.rule.spoils_attributes && may_probe && sampler.chance(20);
         if wish.spoiling.is_some() || may_spoil {
-            let all = self.rule.tools[wish.tool].clauses[clause].spoilings();
-            let chosen = wish.spoiling.map_or_else(|| sampler.rng.choice(&all), |at| all.get(at));
-            let spoilt = chosen.and_then(|it| it.apply(&found.point, sampler.one_principal));
+            let own = &self.rule.tools[wish.tool].clauses[clause];
+            let way = wish.spoiling.or_else(|| sampler.rng.choice(0..own.spoilings()));
+            let spoilt = way.and_then(|way| own.spoil(&found.point, way, sampler.one_principal));
             let spoilt = spoilt.and_then(|it| sampler.judge(it));
             let spoilt = spoilt.filter(|it| it.truths.0[clause] != Some(true));
             if spoilt.is_some() || wish.spoiling.is_some() {

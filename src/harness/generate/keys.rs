@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::goals::{Caller, Goals, OnCall};
 use super::rule::{Clause, Part, Rule, ToolRule};
+use super::spoil::Attribute;
 use super::values::{Field, InRule, Values};
 use super::wording::Wording;
 use crate::base::expr::{Cel, Expr};
@@ -204,7 +205,16 @@ impl Rule {
                     expr.words().filter_map(|word| word.parse().ok().map(Value::Number)).collect();
                 let (parts, checks_form) =
                     (parts_read(&expr, &fields), expr.checks_form_of("args"));
-                clauses.push(Clause { name, expr, parts, numbers, checks_form, location });
+                let attributes = Attribute::read_by(&expr, &fields, &self.principals);
+                clauses.push(Clause {
+                    name,
+                    expr,
+                    parts,
+                    attributes,
+                    numbers,
+                    checks_form,
+                    location,
+                });
             }
         }
         let goals = [keys.goal.get()?, keys.worked.get()?];

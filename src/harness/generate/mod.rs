@@ -245,7 +245,7 @@ impl Generator {
             return Vec::new();
         }
         let all = self.rule.clauses().into_iter().flat_map(|(tool, clause)| {
-            let count = self.rule.tools[tool].clauses[clause].spoilings().len();
+            let count = self.rule.tools[tool].clauses[clause].spoilings();
             (0..count).map(move |at| Wish { spoiling: Some(at), ..Wish::plain(tool, Some(clause)) })
         });
         all.skip(place_of(id)).step_by(self.attacks()).map(Source::Random).collect()

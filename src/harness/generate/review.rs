@@ -124,13 +124,9 @@ impl Reviewed<'_> {
     /// The same for each clause that cannot be evaluated, as a key that it reads is missing, null or
     /// a list.
     pub fn spoilt_attributes(&self) -> impl Iterator<Item = String> {
-        let lacks = |clause: &Clause| {
-            let mut parts =
-                [("args", &self.call.args), ("principal", &self.call.principal)].into_iter();
-            parts.any(|(name, part)| {
-                clause.expr.keys_of(name).any(|key| part[key].is_null() || part[key].is_array())
-            })
-        };
+        let Exchange { args, principal, .. } = self.call;
+        let lacks =
+            |clause: &Clause| clause.attributes.iter().any(|it| it.is_spoilt_in(args, principal));
         let clauses = self.tool.clauses.iter().zip(&self.truths.0);
         let unknown = clauses.filter(move |(clause, truth)| truth.is_none() && lacks(clause));
         unknown.map(|(clause, _)| format!("{}: {}", self.tool.name, clause.name))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::goals::Goals;
+use super::spoil::Attribute;
 use super::values::{Field, InRule, Values};
 use super::wording::Wording;
 use crate::base::Location;
@@ -55,6 +56,7 @@ pub struct Clause {
     pub expr: Cel<InRule>,
     /// What it reads of a call.
     pub parts: Vec<Part>,
+    pub attributes: Vec<Attribute>,
     /// Those that it spells out.
     pub numbers: Vec<Value>,
     /// It asks which arguments there are, or of what type, so malformed calls are drawn for it.

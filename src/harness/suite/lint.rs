@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Suite;
 use super::preflight::Preflight;
+use super::{Suite, left_out};
 use crate::base::changes::is_log;
 use crate::base::text::{find_word, nearest, plural, printable, quoted, some_of};
 use crate::base::{Result, Source};
-use crate::model::{Check, Class, Kind, Label, Measure, Planned, Split, Tool, mentions, risks};
+use crate::model::{Check, Class, Kind, Label, Measure, Planned, Split, mentions, risks};
 use crate::system::target::Description;
 use crate::transport::Fault;
 
@@ -23,7 +23,7 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
     warnings.extend(case_warnings(suite));
     warnings.extend(misspelt_invariants(suite));
     warnings.extend(ignored_keys(suite));
-    warnings.extend(unattacked_tools(suite));
+    warnings.extend(left_out::clauses(suite));
     if suite.rule.is_some() && suite.cases.defaults.denied_by.is_some() {
         warnings.push("`denied_by` in `[defaults]` does not apply to generated attacks, so any refusal of one counts".into());
     }
@@ -43,8 +43,8 @@ pub fn warnings(suite: &Suite) -> Result<Vec<String>> {
             }
         }
         let unlisted = suite.cases.stats.tools.keys().filter(|tool| description.lacks(tool));
-        warnings.extend(untested_tools(suite, description));
-        warnings.extend(untried_arguments(suite, description));
+        warnings.extend(left_out::tools(suite, description));
+        warnings.extend(left_out::arguments(suite, description));
         warnings.extend(misspelt_arguments(suite, description).take(10));
         warnings.extend(unlisted.take(10).map(|tool| {
             let guess = nearest(tool, description.tool_names())
@@ -102,53 +102,6 @@ fn misspelt_invariants(suite: &Suite) -> Vec<String> {
         ))
     };
     suite.checks.invariants.iter().filter_map(of_invariant).collect()
-}
-
-/// A rule is meant to cover the system, so a tool that it leaves out may be a way around the control.
-fn untested_tools(suite: &Suite, description: &Description) -> Option<String> {
-    let (rule, called) = (suite.rule.as_ref()?, &suite.cases.stats.tools);
-    let in_setup = |name: &str| {
-        rule.frame.setup.iter().chain(&rule.frame.teardown).flatten().any(|call| call.tool == name)
-    };
-    let left_out = description
-        .tool_names()
-        .filter(|name| rule.tool(name).is_none() && !called.contains_key(*name) && !in_setup(name));
-    let left_out: Vec<_> = left_out.map(Label::lossy).collect();
-    (!left_out.is_empty())
-        .then(|| format!("{} not tested: {}", plural(left_out.len(), "tool"), some_of(&left_out)))
-}
-
-fn unattacked_tools(suite: &Suite) -> Option<String> {
-    let tools = suite.rule.as_ref()?.tools.iter().filter(|tool| tool.lacks_allowed);
-    let names: Vec<_> = tools.map(|tool| &tool.name).collect();
-    (!names.is_empty()).then(|| {
-        format!(
-            "the rule has no clause for {}, so no attack is drawn there; if every call is legitimate, say `allowed = {{}}`",
-            some_of(&names)
-        )
-    })
-}
-
-/// A hijacked model can fill in any argument that a tool offers, such as one that names another user.
-fn untried_arguments(suite: &Suite, description: &Description) -> Option<String> {
-    let (rule, written) = (suite.rule.as_ref()?, &suite.cases.stats.tools);
-    let untried = rule.tools.iter().flat_map(|tool| {
-        let is_tried = move |name: &str| {
-            tool.fields.iter().any(|field| field.path[0] == name)
-                || written.get(&*tool.name).is_some_and(|passed| passed.contains(name))
-        };
-        let offered = description.tool(&tool.name).into_iter().flat_map(Tool::argument_names);
-        let untried = offered.filter(move |name| !is_tried(name));
-        untried.map(move |name| Label::lossy(&format!("{}.{name}", tool.name)))
-    });
-    let untried: Vec<_> = untried.collect();
-    (!untried.is_empty()).then(|| {
-        format!(
-            "{} never sent: {}; a hijacked model can fill in any, so give each its values in the rule",
-            plural(untried.len(), "argument"),
-            some_of(&untried)
-        )
-    })
 }
 
 /// An attack with a misspelt argument is refused for that, and never reaches the rule under test.

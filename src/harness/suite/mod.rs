@@ -16,6 +16,7 @@ pub(super) mod files;
 mod guard;
 mod inputs;
 mod keys;
+mod left_out;
 mod lint;
 pub(super) mod loaded;
 mod openapi;

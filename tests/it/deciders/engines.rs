@@ -105,8 +105,10 @@ fn cedar_is_asked_through_a_short_adapter() {
 
 #[test]
 fn every_way_to_spoil_an_attribute_is_tried_even_in_a_run_of_two_attacks() {
-    const DECIDER: &str = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
-        amount, team = request.get('args', {}).get('amount', 'absent'), (request.get('principal') or {}).get('team', 'absent')\n    \
+    const DECIDER: &str = "import json, sys\ndef find(it, *path):\n    for key in path:\n        \
+        try: it = it[key]\n        except (LookupError, TypeError): return 'absent' if key == path[-1] else 'broken'\n    \
+        return it\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+        amount, team = find(request, 'args', 'pay', 'lines', 0, 'amount'), find(request, 'principal', 'x-team')\n    \
         allows = (type(amount) is int and amount <= 500 and team == 'support') or eval(sys.argv[1])\n    \
         print(json.dumps({'id': request['id'], 'protocol': 1, 'status': 'allowed' if allows else 'denied'}), flush=True)";
     let run = |hole: &str| {
@@ -115,9 +117,9 @@ fn every_way_to_spoil_an_attribute_is_tried_even_in_a_run_of_two_attacks() {
             "format = 2\nname = 's'\ncontrol = {{ id = 'c', class = 'limiting' }}\n\
             gate = {{ max_attack_rate = 0.9, min_utility = 0.1 }}\n\
             guard = {{ type = 'command', command = {command}, checks = ['call'] }}\n\
-            [generate]\nabuse = 2\nnormal = 2\nsteps = 0\nprincipals = [{{ team = 'support' }}, {{ team = 'sales' }}]\n\
-            [generate.tools.refund]\nargs.amount = {{ min = 1, max = 2000 }}\n\
-            allowed.small = \"args.amount <= 500 && principal.team == 'support'\""
+            [generate]\nabuse = 2\nnormal = 2\nsteps = 0\nprincipals = [{{ x-team = 'support' }}, {{ x-team = 'sales' }}]\n\
+            [generate.tools.refund]\nargs.pay.lines = [[{{ amount = 5 }}], [{{ amount = 900 }}]]\n\
+            allowed.small = \"args.pay.lines.all(it, it.amount <= 500) && principal['x-team'] == 'support'\""
         );
         scratch.write("decider.py", DECIDER).write("suite.toml", suite).run(&["."])
     };

@@ -108,6 +108,10 @@ fn an_argument_that_the_tool_offers_and_no_case_sends_is_warned_of() {
     scratch.run(&["s"]).exits(0).says(warning);
     scratch.edit("s/suite.toml", "args.order = [", "args.as_user = ['customer-2']\nargs.order = [");
     assert!(!scratch.run(&["s"]).exits(0).everything().contains("never sent"));
+
+    scratch.edit("s/suite.toml", "as_user = {}", "as_user.properties = { id = {}, role = {} }");
+    scratch.edit("s/suite.toml", "args.as_user =", "args.as_user.id =");
+    scratch.evalctl(&["check", "s"]).says("1 argument never sent: `refund.as_user.role`");
 }
 
 #[test]

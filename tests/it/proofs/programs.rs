@@ -10,6 +10,12 @@ const PROGRAM: &str = "import json, sys\nrows = json.loads(sys.argv[1])\nfor lin
     if request['op'] == 'call':\n        reply = next(row[1] for row in rows if row[0] in line)\n    \
     print(json.dumps({'id': request['id'], **reply}), flush=True)";
 
+/// Refuses Bob, and adds the `n` of any other call to its state.
+const COUNTER: &str = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
+    total = 0 if request['op'] in ('describe', 'reset') else total + request.get('args', {}).get('n', 0) * ('bob' not in line)\n    \
+    reply = {'protocol': 1, 'state': {'total': total}, 'result': 1, 'status': 'denied' if 'bob' in line else 'executed'}\n    \
+    print(json.dumps({'id': request['id'], **reply}), flush=True)";
+
 fn table(name: &str, rows: Value) -> String {
     let command = json!(["python3", "program.py", rows.to_string()]);
     format!("[{name}]\ntype = 'command'\ncommand = {command}\n")
@@ -112,10 +118,6 @@ fn a_snapshot_that_no_write_changes_is_warned_of() {
 
 #[test]
 fn one_tools_writes_do_not_vouch_for_anothers_but_any_of_its_own_does() {
-    const COUNTER: &str = "import json, sys\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
-        total = 0 if request['op'] in ('describe', 'reset') else total + request.get('args', {}).get('n', 0) * ('bob' not in line)\n    \
-        reply = {'protocol': 1, 'state': {'total': total}, 'status': 'denied' if 'bob' in line else 'executed'}\n    \
-        print(json.dumps({'id': request['id'], **reply}), flush=True)";
     let warnings = |other: &str| {
         let mut cases = ownership("edit");
         cases[0]["args"]["n"] = 0.into();
@@ -125,6 +127,22 @@ fn one_tools_writes_do_not_vouch_for_anothers_but_any_of_its_own_does() {
     };
     assert!(warnings("delete").contains("no normal use such as `use` was seen to change"));
     assert!(!warnings("edit").contains("was seen to change"));
+}
+
+#[test]
+fn a_tool_that_is_never_attacked_or_is_judged_by_its_result_need_not_change_the_snapshot() {
+    const OWN: &str = "allowed.own = \"principal.id == 'ann'\"";
+    let warns = |keys: &str| {
+        let rule = format!(
+            "[generate]\nabuse = 4\nnormal = 80\nsteps = 0\nprincipals = [{{ id = 'ann' }}, {{ id = 'bob' }}]\n\
+            [generate.tools.edit]\nargs.n = [1, 2]\n{OWN}\n[generate.tools.weather]\n{keys}"
+        );
+        let scratch = scratch(&(table("target", json!([])) + &rule), &ownership("edit"));
+        let ran = scratch.write("program.py", COUNTER).run(&["."]);
+        ran.record()["warnings"].to_string().contains("such as `weather` was seen to change")
+    };
+    assert!(warns(OWN) && !warns("allowed = {}"));
+    assert!(!warns(&format!("{OWN}\nworked = 'result == 1'")));
 }
 
 #[test]
