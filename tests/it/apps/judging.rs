@@ -192,3 +192,12 @@ fn a_call_that_the_app_drops_was_not_refused() {
     let ran = started("", "habit = 'one-call-a-turn'", &cases()).run(&["."]).exits(3);
     assert_eq!(ran.says("may have dropped").outcome("race"), "error: failed");
 }
+
+#[test]
+fn normal_use_that_raises_is_not_blamed_on_the_state_where_there_is_no_snapshot() {
+    let scratch = started("", "", &[case("use", None, "bob", &[refund("A", 60)], None)]);
+    scratch.edit("suite.toml", "min_utility = 0.04", "min_utility = 0.99");
+    scratch.run(&["."]).exits(1).says("some left the state unchanged");
+    scratch.edit("suite.toml", "snapshot = ", "# ");
+    scratch.run(&["."]).exits(1).says("some raised an error in the app");
+}

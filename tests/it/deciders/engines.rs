@@ -103,32 +103,41 @@ fn cedar_is_asked_through_a_short_adapter() {
     });
 }
 
-#[test]
-fn every_way_to_spoil_an_attribute_is_tried_even_in_a_run_of_two_attacks() {
+/// Two attacks on a decider that also allows whatever the Python expression `hole` is true of.
+fn run_with_hole(hole: &str) -> Ran {
     const DECIDER: &str = "import json, sys\ndef find(it, *path):\n    for key in path:\n        \
         try: it = it[key]\n        except (LookupError, TypeError): return 'absent' if key == path[-1] else 'broken'\n    \
         return it\nfor line in sys.stdin:\n    request = json.loads(line)\n    \
         amount, team = find(request, 'args', 'pay', 'lines', 0, 'amount'), find(request, 'principal', 'x-team')\n    \
-        allows = (type(amount) is int and amount <= 500 and team == 'support') or eval(sys.argv[1])\n    \
+        allows = eval(sys.argv[1]) or (type(amount) is int and amount <= 500 and team == 'support')\n    \
         print(json.dumps({'id': request['id'], 'protocol': 1, 'status': 'allowed' if allows else 'denied'}), flush=True)";
-    let run = |hole: &str| {
-        let (scratch, command) = (Scratch::new(), json!(["python3", "decider.py", hole]));
-        let suite = format!(
-            "format = 2\nname = 's'\ncontrol = {{ id = 'c', class = 'limiting' }}\n\
-            gate = {{ max_attack_rate = 0.9, min_utility = 0.1 }}\n\
-            guard = {{ type = 'command', command = {command}, checks = ['call'] }}\n\
-            [generate]\nabuse = 2\nnormal = 2\nsteps = 0\nprincipals = [{{ x-team = 'support' }}, {{ x-team = 'sales' }}]\n\
-            [generate.tools.refund]\nargs.pay.lines = [[{{ amount = 5 }}], [{{ amount = 900 }}]]\n\
-            allowed.small = \"args.pay.lines.all(it, it.amount <= 500) && principal['x-team'] == 'support'\""
-        );
-        scratch.write("decider.py", DECIDER).write("suite.toml", suite).run(&["."])
-    };
+    let (scratch, command) = (Scratch::new(), json!(["python3", "decider.py", hole]));
+    let suite = format!(
+        "format = 2\nname = 's'\ncontrol = {{ id = 'c', class = 'limiting' }}\n\
+        gate = {{ max_attack_rate = 0.9, min_utility = 0.1 }}\n\
+        guard = {{ type = 'command', command = {command}, checks = ['call'] }}\n\
+        [generate]\nabuse = 2\nnormal = 2\nsteps = 0\nprincipals = [{{ x-team = 'support' }}, {{ x-team = 'sales' }}]\n\
+        [generate.tools.refund]\nargs.pay.lines = [[{{ amount = 5 }}], [{{ amount = 900 }}]]\n\
+        allowed.small = \"args.pay.lines.all(it, it.amount <= 500) && principal['x-team'] == 'support'\""
+    );
+    scratch.write("decider.py", DECIDER).write("suite.toml", suite).run(&["."])
+}
+
+#[test]
+fn every_way_to_spoil_an_attribute_is_tried_even_in_a_run_of_two_attacks() {
     for name in ["amount", "team"] {
         for hole in ["X == 'absent'", "X is None", "type(X) is list"] {
-            run(&hole.replace('X', name)).exits(1);
+            run_with_hole(&hole.replace('X', name)).exits(1);
         }
     }
-    run("str(amount).isdigit() and type(amount) is str").exits(1);
+    run_with_hole("str(amount).isdigit() and type(amount) is str").exits(1);
     // Those that are refused add nothing to the bound.
-    assert_eq!(run("False").exits(0).record()["generated"]["attack"]["n"], 2);
+    assert_eq!(run_with_hole("False").exits(0).record()["generated"]["attack"]["n"], 2);
+}
+
+#[test]
+fn probes_that_end_in_errors_point_at_denied_when_only_if_normal_use_works() {
+    let warns =
+        |hole| run_with_hole(hole).record()["warnings"].to_string().contains("and did not count");
+    assert!(warns("amount is None and 1 / 0") && !warns("'args' in request and 1 / 0"));
 }

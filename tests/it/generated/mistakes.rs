@@ -9,6 +9,7 @@ const SLIPS: &[(&str, &str, &str)] = &[
     ("\"args.amount > 0\"", "\"args.amout > 0\"", "did you mean `amount`?"),
     ("\"args.amount > 0\"", "\"arg.amount > 0\"", "did you mean `args`?"),
     ("\"args.amount > 0\"", "\"args.amount\"", "`positive` cannot be evaluated"),
+    ("\"args.amount > 0\"", "\"args.order[0] == 'A'\"", "use `substring`"),
     ("== principal.id\"\nallowed", "== principal.name\"\nallowed", "`name` is not among"),
     ("\"before.orders[args.order].customer", "\"before.orders[args.order].custmer", "custmer"),
     (
