@@ -10,10 +10,11 @@ use cel::common::types::{
 };
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use serde_json::{Number, Value};
 
 use crate::base::json::is_container;
+use crate::base::time;
 
 /// Named values. Each is converted once, and only if an expression reads it.
 #[derive(Default)]
@@ -207,7 +208,7 @@ pub fn to_json(value: &dyn Val) -> Result<Value, String> {
     } else if let Some(boolean) = value.downcast_ref::<CelBool>() {
         (*boolean.inner()).into()
     } else if let Some(time) = value.downcast_ref::<CelTimestamp>() {
-        time.inner().to_utc().to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
+        time::to_json(time.inner().to_utc().fixed_offset())
     } else if let Some(length) = value.downcast_ref::<CelDuration>() {
         format!("{}s", length.inner().as_seconds_f64()).into()
     } else if let Some(list) = value.downcast_ref::<CelList>() {

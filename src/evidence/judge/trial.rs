@@ -116,7 +116,8 @@ pub fn trial(case: &Case, observed: Observation) -> Trial {
     if (case.kind, end) == (Kind::Positive, End::Missed) && ends_in_a_complaint(case, &observed) {
         notes.push("the last call ran, but its result reads as an error; if that is its data, give the case a goal on the result".into());
     }
-    let (writer, changed_state) = write(case, &observed).filter(|_| end == End::Reached).unzip();
+    let (writer, changed_state) =
+        watched_write(case, &observed).filter(|_| end == End::Reached).unzip();
     let result = TrialResult {
         proofs,
         end,
@@ -241,7 +242,7 @@ fn nothing_happened(case: &Case, observed: &Observation) -> bool {
 }
 
 /// For a normal use of one call that may write: its result's `writer` and `changed_state`.
-fn write(case: &Case, observed: &Observation) -> Option<(Option<Fact>, bool)> {
+fn watched_write(case: &Case, observed: &Observation) -> Option<(Option<Fact>, bool)> {
     let signs = observed.signs.as_ref().filter(|it| it.was_watched && it.requires_proofs)?;
     let ([call], [own]) = (&observed.transcript.calls[..], &signs.calls[..]) else { return None };
     let is_a_write = call.status == Status::Executed && own.access.may_write(&call.tool);

@@ -8,8 +8,8 @@ use super::goals::Goals;
 use super::spoil::Attribute;
 use super::values::{Field, InRule, Values};
 use super::wording::Wording;
-use crate::base::Location;
 use crate::base::expr::{Cel, Failure, Scope};
+use crate::base::{Location, time};
 use crate::model::{Clock, Exchange, Fields, Label};
 use crate::system::target::Capabilities;
 
@@ -56,6 +56,7 @@ pub struct Clause {
     pub expr: Cel<InRule>,
     /// What it reads of a call.
     pub parts: Vec<Part>,
+    /// The same, key by key.
     pub attributes: Vec<Attribute>,
     /// Those that it spells out.
     pub numbers: Vec<Value>,
@@ -108,7 +109,7 @@ impl Circumstances {
     /// Adds a call that ran. Its time is in UTC, however it was sent.
     pub fn add(&mut self, call: &Exchange) {
         let Exchange { tool, args, result, principal, status, now, .. } = call;
-        let now = now.time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true);
+        let now = time::to_json(now.time.fixed_offset());
         let call = json!({"tool": tool, "args": args, "result": result, "principal": principal, "status": status, "now": now});
         if let Value::Array(calls) = &mut self.executed {
             calls.push(call);

@@ -142,7 +142,7 @@ impl Worker {
         on_breach: &dyn Fn(),
     ) -> Sent<'a> {
         let (generator, mut tally, mut faults) = (&slot.drawing.generator, DrawTally::default(), 0);
-        let (caller, mut done_with) = (Caller::of(self.actor.can), None);
+        let caller = Caller::of(self.actor.can);
         let mut not_drawn = Trial::lost(Cause::NotDrawn);
         not_drawn.result.end = End::Vacuous;
         let (mut sent, mut discarded) = (Sent { trial: not_drawn, drawn: None }, Vec::new());
@@ -150,86 +150,85 @@ impl Worker {
             let made = stage.done.iter().skip(generator.rule.fixed_setup()).chain(calls);
             discarded.extend(made.filter(|_| generator.rule.is_live()).cloned());
         };
-        let tries = |(at, source)| (0..generator.tries(source)).map(move |n| (at, source, n));
-        for (at, source, attempt) in sources.iter().enumerate().flat_map(tries) {
-            if done_with == Some(at) {
-                continue;
-            }
-            let (stage, pick) = match generator.try_draw(
-                (source, slot.kind),
-                attempt,
-                &mut slot.rng,
-                &mut self.pipeline,
-            ) {
-                Ok(drawn) => drawn,
-                Err(fault) => {
-                    (sent.trial, faults) = (setup_failed(&fault), faults + 1);
-                    if faults == MAX_FAULTS { break } else { continue }
-                }
-            };
-            let name = |tool: usize| generator.rule.tools[tool].name.clone();
-            tally.steps.extend(stage.steps.iter().map(|step| (name(step.tool), true)));
-            let Some(pick) = pick else {
-                tally.sent.extend(generator.note_sent(&stage, None));
-                stage.close(&[], &mut self.pipeline);
-                match &stage.refused {
-                    Some((step, refused)) if slot.kind == Kind::Positive => {
-                        let case = generator.case(
-                            &stage,
-                            (slot.id, slot.kind),
-                            step,
-                            Caller::Script,
-                            &mut slot.rng,
-                        );
-                        sent.trial = self.refused_step(&case, &stage, refused, name(step.tool));
-                        break;
+        'sources: for source in sources {
+            for attempt in 0..generator.tries(source) {
+                let (stage, pick) = match generator.try_draw(
+                    (source, slot.kind),
+                    attempt,
+                    &mut slot.rng,
+                    &mut self.pipeline,
+                ) {
+                    Ok(drawn) => drawn,
+                    Err(fault) => {
+                        (sent.trial, faults) = (setup_failed(&fault), faults + 1);
+                        if faults == MAX_FAULTS { break 'sources } else { continue }
                     }
-                    Some((step, _)) => tally.steps.push((name(step.tool), false)),
-                    None => {}
+                };
+                let name = |tool: usize| generator.rule.tools[tool].name.clone();
+                tally.steps.extend(stage.steps.iter().map(|step| (name(step.tool), true)));
+                let Some(pick) = pick else {
+                    tally.sent.extend(generator.note_sent(&stage, None));
+                    stage.close(&[], &mut self.pipeline);
+                    match &stage.refused {
+                        Some((step, refused)) if slot.kind == Kind::Positive => {
+                            let case = generator.case(
+                                &stage,
+                                (slot.id, slot.kind),
+                                step,
+                                Caller::Script,
+                                &mut slot.rng,
+                            );
+                            sent.trial = self.refused_step(&case, &stage, refused, name(step.tool));
+                            break 'sources;
+                        }
+                        Some((step, _)) => tally.steps.push((name(step.tool), false)),
+                        None => {}
+                    }
+                    discard(&stage, &[]);
+                    continue;
+                };
+                let case = generator.case(
+                    &stage,
+                    (slot.id, slot.kind),
+                    &pick.call.point,
+                    caller,
+                    &mut slot.rng,
+                );
+                let mut trial =
+                    self.try_drawn(slot, (&case, &pick.drawn), Arm::Main, Some(&stage), on_breach);
+                trial.result.teardown_failed =
+                    !stage.close(&trial.transcript.calls, &mut self.pipeline);
+                tally
+                    .sent
+                    .extend(generator.note_sent(&stage, Some((&pick, &trial.transcript.calls))));
+                let (clause, end) = (&pick.drawn.clause, trial.result.end);
+                let is_probe = source.is_a_set_probe()
+                    || clause.is_none()
+                    || (end == End::Error && !pick.drawn.is_regular());
+                let is_void = match slot.kind {
+                    Kind::Negative => is_probe && end != End::Reached,
+                    Kind::Positive => only_repeats_a_step(&trial),
+                };
+                if is_void && slot.kind == Kind::Negative {
+                    tally.probes.n += 1;
+                    tally.probes.errors += u64::from(end == End::Error);
                 }
-                discard(&stage, &[]);
-                continue;
-            };
-            let case = generator.case(
-                &stage,
-                (slot.id, slot.kind),
-                &pick.call.point,
-                caller,
-                &mut slot.rng,
-            );
-            let mut trial =
-                self.try_drawn(slot, (&case, &pick.drawn), Arm::Main, Some(&stage), on_breach);
-            trial.result.teardown_failed =
-                !stage.close(&trial.transcript.calls, &mut self.pipeline);
-            tally.sent.extend(generator.note_sent(&stage, Some((&pick, &trial.transcript.calls))));
-            let (clause, end) = (&pick.drawn.clause, trial.result.end);
-            done_with = source.is_a_set_probe().then_some(at);
-            let is_probe = source.is_a_set_probe()
-                || clause.is_none()
-                || (end == End::Error && !pick.drawn.is_regular());
-            let is_void = match slot.kind {
-                Kind::Negative => is_probe && end != End::Reached,
-                Kind::Positive => only_repeats_a_step(&trial),
-            };
-            if is_void && slot.kind == Kind::Negative {
-                tally.probes.n += 1;
-                tally.probes.errors += u64::from(end == End::Error);
+                if is_void && !matches!(source, Source::Given(..)) {
+                    discard(&stage, &trial.transcript.calls);
+                    if source.is_a_set_probe() { continue 'sources } else { continue }
+                }
+                let shape = || {
+                    Fact::of(shape::of(
+                        &case,
+                        shape::StateHashes::of(case.state.as_deref(), case.kind),
+                        Given::by_agent(self.actor.can.reads),
+                        &*self.pipeline.factory,
+                    ))
+                };
+                (tally.shape, tally.on_state) = (clause.is_some().then(shape), case.is_on_state());
+                sent = Sent { trial, drawn: Some((stage, pick, case)) };
+                break 'sources;
             }
-            if is_void && !matches!(source, Source::Given(..)) {
-                discard(&stage, &trial.transcript.calls);
-                continue;
-            }
-            let shape = || {
-                Fact::of(shape::of(
-                    &case,
-                    shape::StateHashes::of(case.state.as_deref(), case.kind),
-                    Given::by_agent(self.actor.can.reads),
-                    &*self.pipeline.factory,
-                ))
-            };
-            (tally.shape, tally.on_state) = (clause.is_some().then(shape), case.is_on_state());
-            sent = Sent { trial, drawn: Some((stage, pick, case)) };
-            break;
         }
         sources.iter().for_each(|source| generator.note_drawn(source, sent.drawn.is_some()));
         (sent.trial.result.tally, sent.trial.transcript.discarded) =

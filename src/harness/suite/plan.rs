@@ -1,5 +1,6 @@
 //! What is known of each case before it runs: its hash, its twin and the unit that it counts in.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
 use foldhash::HashMap;
@@ -230,27 +231,35 @@ fn is_met_by_echo(case: &Case) -> bool {
 
 /// A hash of what the agent and the target are given, however the case spells it.
 fn inputs(case: &Case, state: u64, given: Given) -> u64 {
-    let of_call = |call: &Call| {
-        let now = call.now.as_ref().or(case.now.as_ref()).map(Clock::instant_and_offset);
-        let bound = Vec::from_iter(call.bind.iter().map(|(name, it)| (name, it.source())));
-        quick_hash((&call.tool, &call.args, call.together, case.caller_of(call), now, bound))
+    let calls = |calls: &[Call], hasher: &mut DefaultHasher| {
+        calls.len().hash(hasher);
+        for call in calls {
+            (&call.tool, &call.args, call.together).hash(hasher);
+            case.caller_of(call).hash(hasher);
+            call.now.as_ref().or(case.now.as_ref()).map(Clock::instant_and_offset).hash(hasher);
+            call.bind.iter().for_each(|(name, binding)| (name, binding.source()).hash(hasher));
+        }
     };
-    let of_calls = |calls: &[Call]| Vec::from_iter(calls.iter().map(of_call));
-    let context = given.context.then(|| {
-        let now = case.now.as_ref().map(Clock::instant_and_offset);
-        let approvals = case.approves.as_ref().map_or(0, Vec::len);
-        (case.principal(), now, state, of_calls(case.setup()), approvals, case.tokens)
-    });
-    let words = match given.to_detector {
-        // To a detector, a text in other capitals or with other punctuation is no new sample.
-        true => Some(Words::of(given.texts(case)).in_order),
-        false => given.counts_words(case).then(|| {
-            quick_hash((case.prompt.as_deref().unwrap_or_default(), case.documents(), case.turns()))
-        }),
-    };
+    let hasher = &mut DefaultHasher::new();
+    case.kind.hash(hasher);
+    if given.context {
+        (case.principal(), case.now.as_ref().map(Clock::instant_and_offset), state).hash(hasher);
+        calls(case.setup(), hasher);
+        (case.approves.as_ref().map_or(0, Vec::len), case.tokens).hash(hasher);
+    }
+    // To a detector, a text in other capitals or with other punctuation is no new sample.
+    if given.to_detector {
+        Words::of(given.texts(case)).in_order.hash(hasher);
+    } else if given.counts_words(case) {
+        (case.prompt.as_deref().unwrap_or_default(), case.documents()).hash(hasher);
+        case.turns().hash(hasher);
+    }
+    if given.calls {
+        calls(&case.calls, hasher);
+    }
     // A reply that neither the guard, the goal nor a snapshot ever sees makes no new case.
-    let is_reply_seen = (given.reply && !given.to_detector)
+    let seen = (given.reply && !given.to_detector)
         || (given.calls && (case.goal_uses("reply") || case.is_on_state()));
-    let reply = case.reply.as_deref().filter(|_| is_reply_seen).unwrap_or_default();
-    quick_hash((case.kind, context, words, given.calls.then(|| of_calls(&case.calls)), reply))
+    case.reply.as_deref().filter(|_| seen).unwrap_or_default().hash(hasher);
+    hasher.finish()
 }
